@@ -1,0 +1,1 @@
+//! What the rdma-toolkit tools share.
