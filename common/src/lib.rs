@@ -1,1 +1,12 @@
-//! What the rdma-toolkit tools share.
+//! What the rdma-toolkit tools share. ARCHITECTURE.md shows how the folders fit together.
+#![allow(dead_code, unused_imports)]
+
+pub mod cli;
+mod failure;
+pub mod host;
+pub mod os;
+pub mod record;
+pub mod text;
+pub mod verbs;
+
+pub use failure::{Failure, Result, Status};

@@ -1,0 +1,123 @@
+//! Every tool's way in and way out: arguments, help, and the exit status.
+
+pub(crate) mod getopt;
+mod help;
+pub mod units;
+
+use std::process::ExitCode;
+
+use argh::{ArgsInfo, FlagInfoKind, FromArgs};
+
+use crate::record::write_stdout;
+use crate::{Failure, Result, Status, text};
+use getopt::{Flag, Word};
+
+/// Gives an enum its names: `Display`, and a `FromStr` that ignores case and lists the choices.
+macro_rules! names {
+    ($kind:ident { $($variant:ident = $name:literal),+ $(,)? }) => {
+        impl std::fmt::Display for $kind {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $name),+ })
+            }
+        }
+
+        impl std::str::FromStr for $kind {
+            type Err = String;
+
+            fn from_str(text: &str) -> std::result::Result<Self, String> {
+                $(if text.eq_ignore_ascii_case($name) { return Ok(Self::$variant); })+
+                Err(format!("expected one of {}", [$($name),+].join(", ")))
+            }
+        }
+    };
+}
+pub(crate) use names;
+
+/// Parses the arguments, runs `tool`, and turns its outcome into a message and a status.
+///
+/// An error that is not a [`Failure`] is printed with its causes, and gives status 3.
+pub fn main<T: FromArgs + ArgsInfo>(
+    name: &'static str,
+    tool: impl FnOnce(T) -> anyhow::Result<Status>,
+) -> ExitCode {
+    text::set_program(name);
+    let options = arguments().and_then(|words| parse(&words, None, &|_| true));
+    finish(options.and_then(|options| {
+        tool(options).map_err(|error| {
+            error.downcast().unwrap_or_else(|error| Failure::could_not_start(format!("{error:#}")))
+        })
+    }))
+}
+
+pub(crate) fn finish(outcome: Result<Status>) -> ExitCode {
+    let status = outcome.unwrap_or_else(|failure| {
+        text::say(&failure);
+        failure.status
+    });
+    ExitCode::from(status as u8)
+}
+
+pub(crate) fn arguments() -> Result<Vec<String>> {
+    let not_text = |word: std::ffi::OsString| {
+        Failure::usage(format!("the argument '{}' is not UTF-8", word.to_string_lossy()))
+    };
+    std::env::args_os().skip(1).map(|word| word.into_string().map_err(not_text)).collect()
+}
+
+/// Parses `words` in any of getopt's spellings. `-h` and `-V` print and end the process.
+///
+/// Options for which `applies` is false are left out of the help and refused by name.
+pub(crate) fn parse<T: FromArgs + ArgsInfo>(
+    words: &[String],
+    summary: Option<&str>,
+    applies: &dyn Fn(&str) -> bool,
+) -> Result<T> {
+    let info = T::get_args_info();
+    let own = info.flags.iter().filter(|flag| flag.long != "--help").map(|flag| Flag {
+        long: &flag.long[2..],
+        short: flag.short,
+        takes_value: matches!(flag.kind, FlagInfoKind::Option { .. }),
+    });
+    let builtin = [("help", 'h'), ("version", 'V')];
+    let builtin =
+        builtin.map(|(long, short)| Flag { long, short: Some(short), takes_value: false });
+    let flags: Vec<_> = own.chain(builtin).collect();
+    let (mut options, mut operands) = (Vec::new(), vec!["--".to_owned()]);
+    for word in getopt::split(words, &flags, false)? {
+        match word {
+            Word::Operand(operand) => operands.push(operand),
+            Word::Option("help", _) => print_and_exit(&help::text(&info, summary, applies))?,
+            Word::Option("version", _) => print_and_exit(&version())?,
+            Word::Option(long, _) if !applies(long) => {
+                let program = text::program();
+                return Err(Failure::usage(format!(
+                    "--{long} does not apply to {program}; see --help"
+                )));
+            }
+            Word::Option(long, value) => {
+                options.extend([format!("--{long}")].into_iter().chain(value))
+            }
+        }
+    }
+    let words: Vec<&str> = options.iter().chain(&operands).map(String::as_str).collect();
+    T::from_args(&[text::program()], &words).map_err(|exit| Failure::usage(reword(&exit.output)))
+}
+
+pub(crate) fn version() -> String {
+    format!("{} (rdma-toolkit) {}\n", text::program(), env!("CARGO_PKG_VERSION"))
+}
+
+pub(crate) fn print_and_exit(text: &str) -> Result<()> {
+    write_stdout(text)?;
+    std::process::exit(0)
+}
+
+/// argh's complaint, on one line and in the voice of the other messages.
+fn reword(complaint: &str) -> String {
+    let line = text::join(complaint.split_whitespace(), " ");
+    if let Some(word) = line.strip_prefix("Unrecognized argument: ") {
+        return format!("unexpected argument '{word}'; see --help");
+    }
+    let Some(rest) = line.strip_prefix("Error parsing option '") else { return line };
+    rest.replacen("' with value", "", 1).replace("duplicate values provided", "it is given twice")
+}

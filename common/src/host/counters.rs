@@ -1,0 +1,74 @@
+//! The port counters that explain a slow result. They cover the whole port, not one test.
+
+use super::{Port, read};
+
+/// Each column, and the counters whose sum it is. Drivers name them differently, and each has
+/// only its own: these are mlx5's, rxe's, bnxt_re's and irdma's.
+pub(crate) const COUNTER_COLUMNS: [(&str, &[&str]); 4] = [
+    (
+        "retransmits",
+        &[
+            "local_ack_timeout_err",
+            "roce_adp_retrans",
+            "completer_retry_err",
+            "duplicate_request",
+            "to_retransmits",
+            "RetransSegs",
+        ],
+    ),
+    (
+        "rnr",
+        &["rnr_nak_retry_err", "out_of_buffer", "rcvd_rnr_err", "send_rnr_err", "rnr_naks_rcvd"],
+    ),
+    (
+        "sequence_errors",
+        &[
+            "packet_seq_err",
+            "implied_nak_seq_err",
+            "out_of_sequence",
+            "rcvd_seq_err",
+            "out_of_seq_request",
+            "seq_err_naks_rcvd",
+        ],
+    ),
+    (
+        "congestion",
+        &["np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled", "rp_cnp_ignored"],
+    ),
+];
+
+/// A value for each of [`COUNTER_COLUMNS`]; unknown where the driver has none of its counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Counters(pub(crate) [Option<u64>; 4]);
+
+impl Counters {
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self(std::array::from_fn(|column| self.0[column]?.checked_sub(earlier.0[column]?)))
+    }
+
+    /// Those that are not zero, in words.
+    pub(crate) fn moved(&self) -> Option<String> {
+        let named = COUNTER_COLUMNS.iter().zip(self.0).filter(|(_, value)| *value > Some(0));
+        let words = named.map(|((name, _), value)| format!("{name} +{}", value.unwrap_or(0)));
+        Some(crate::text::join(words, ", ")).filter(|text| !text.is_empty())
+    }
+}
+
+impl Port {
+    fn counter(&self, path: &str) -> Option<u64> {
+        read(&self.folder().join(path))?.parse().ok()
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        let present = super::entries(&self.folder().join("hw_counters"));
+        Counters(COUNTER_COLUMNS.map(|(_, names)| {
+            let names = present.iter().filter(|name| names.contains(&name.as_str()));
+            let values = names.filter_map(|name| self.counter(&format!("hw_counters/{name}")));
+            values.reduce(u64::wrapping_add)
+        }))
+    }
+
+    pub(crate) fn packets_received(&self) -> Option<u64> {
+        self.counter("counters/port_rcv_packets").or_else(|| self.counter("hw_counters/rcvd_pkts"))
+    }
+}

@@ -1,0 +1,203 @@
+//! One port, with what verbs and sysfs know of it.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{entries, read};
+use crate::os;
+use crate::verbs::{self, Device, Gid, GidKind, Link, PortAttributes, Route};
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Port {
+    pub device: Arc<Device>,
+    pub number: u8,
+    pub attributes: PortAttributes,
+    pub gids: Vec<Gid>,
+}
+
+/// Always written with its number, as `mlx5_0:1`.
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.device.name, self.number)
+    }
+}
+
+/// A PCIe link.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pcie {
+    pub gigatransfers: f64,
+    pub lanes: u32,
+}
+
+impl Pcie {
+    /// The rate in one direction after line coding, before packet overhead.
+    pub fn gbps(&self) -> f64 {
+        let coding = if self.gigatransfers < 8.0 { 0.8 } else { 128.0 / 130.0 };
+        self.gigatransfers * coding * f64::from(self.lanes)
+    }
+}
+
+impl fmt::Display for Pcie {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}GT/s,x{}", self.gigatransfers, self.lanes)
+    }
+}
+
+/// A way to reach a port: a GID, and under rdma_cm the IP address that stands for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Address {
+    pub(crate) gid: Gid,
+    pub(crate) socket: Option<SocketAddr>,
+}
+
+/// Lower is better: RoCE v2 over IPv4, then global IPv6, then RoCE v1, with link-local last.
+pub(crate) fn preference(kind: GidKind, ip: IpAddr) -> u8 {
+    let (link_local, family) = match ip {
+        IpAddr::V4(v4) => (v4.is_link_local(), 0),
+        IpAddr::V6(v6) => (v6.is_unicast_link_local(), 1),
+    };
+    4 * u8::from(link_local) + 2 * u8::from(kind == GidKind::RoceV1) + family
+}
+
+impl Port {
+    pub(super) fn all_of(device: &Arc<Device>) -> verbs::Result<Vec<Self>> {
+        let attributes = (1..=device.ports).map(|number| device.port(number));
+        let attributes = attributes.collect::<verbs::Result<Vec<_>>>()?;
+        let gids = device.gids(&attributes)?;
+        let port = |(number, attributes)| {
+            let mut port = Self { device: device.clone(), number, attributes, gids: Vec::new() };
+            for (_, gid) in gids.iter().filter(|(owner, _)| *owner == number) {
+                port.gids.push(Gid { netdev: port.netdev_of(gid), ..gid.clone() });
+            }
+            port
+        };
+        Ok((1..=device.ports).zip(attributes).map(port).collect())
+    }
+
+    pub(super) fn folder(&self) -> PathBuf {
+        self.device.sysfs.join(format!("ports/{}", self.number))
+    }
+
+    fn netdev_of(&self, gid: &Gid) -> Option<String> {
+        if self.attributes.link == Link::InfiniBand {
+            return None;
+        }
+        read(&self.folder().join(format!("gid_attrs/ndevs/{}", gid.index)))
+            .or_else(|| os::interface_name(gid.ifindex))
+    }
+
+    /// The GID that is tried first.
+    pub fn best_gid(&self) -> Option<&Gid> {
+        self.gids.iter().min_by_key(|gid| preference(gid.kind, gid.ip()))
+    }
+
+    /// The network interface of the best GID, or else the port's own (IPoIB on InfiniBand).
+    pub fn netdev(&self) -> Option<String> {
+        self.best_gid().and_then(|gid| gid.netdev.clone()).or_else(|| {
+            let folder = self.device.sysfs.join("device/net");
+            let own = (self.number - 1).to_string();
+            let is_own =
+                |name: &String| read(&folder.join(name).join("dev_port")) == Some(own.clone());
+            entries(&folder).into_iter().find(is_own)
+        })
+    }
+
+    pub fn netdev_mtu(&self) -> Option<u32> {
+        let netdev = self.netdev()?;
+        let places = [self.device.sysfs.join("device/net"), verbs::sysfs_root().join("class/net")];
+        places.iter().find_map(|place| read(&place.join(&netdev).join("mtu")))?.parse().ok()
+    }
+
+    fn bus_file(&self, name: &str) -> Option<String> {
+        read(&self.device.sysfs.join("device").join(name))
+    }
+
+    fn link_target(&self, link: &str) -> Option<String> {
+        let target = std::fs::read_link(self.device.sysfs.join(link)).ok()?;
+        Some(target.file_name()?.to_string_lossy().into_owned())
+    }
+
+    pub fn numa_node(&self) -> Option<u32> {
+        self.bus_file("numa_node")?.parse().ok()
+    }
+
+    /// The CPUs of the device's NUMA node.
+    pub(crate) fn local_cpus(&self) -> Option<Vec<usize>> {
+        crate::cli::units::cpus(&self.bus_file("local_cpulist")?).ok()
+    }
+
+    pub fn driver(&self) -> Option<String> {
+        self.link_target("device/driver")
+    }
+
+    pub fn pci_address(&self) -> Option<String> {
+        self.link_target("device").filter(|name| name.contains(':') && name.contains('.'))
+    }
+
+    /// The link as it was negotiated.
+    pub fn pcie(&self) -> Option<Pcie> {
+        self.pcie_link("current")
+    }
+
+    /// The link that the device is capable of.
+    pub fn best_pcie(&self) -> Option<Pcie> {
+        self.pcie_link("max")
+    }
+
+    fn pcie_link(&self, which: &str) -> Option<Pcie> {
+        let speed = self.bus_file(&format!("{which}_link_speed"))?;
+        let gigatransfers = speed.split_whitespace().next()?.parse().ok()?;
+        let lanes = self.bus_file(&format!("{which}_link_width"))?.parse().ok()?;
+        // A virtual function reports a width of 0 or 255.
+        (1..=32).contains(&lanes).then_some(Pcie { gigatransfers, lanes })
+    }
+
+    /// The port's addresses, best first. Under rdma_cm only those with an IP address count.
+    pub(crate) fn addresses(&self, rdma_cm: bool) -> Vec<Address> {
+        let mut found = Vec::new();
+        let link = self.attributes.link;
+        for gid in &self.gids {
+            let address = |socket| Address { gid: gid.clone(), socket };
+            if !rdma_cm && link != Link::Iwarp {
+                found.push(address(None));
+            } else if link == Link::Roce {
+                found.push(address(Some(match gid.ip() {
+                    IpAddr::V4(v4) => (v4, 0).into(),
+                    IpAddr::V6(v6) => SocketAddrV6::new(v6, 0, 0, gid.ifindex).into(),
+                })));
+            } else if found.is_empty() {
+                let sockets = self.netdev().map(|name| os::interface_addresses(&name));
+                found.extend(sockets.into_iter().flatten().map(Some).map(address));
+            }
+        }
+        found.sort_by_key(|address| preference(address.gid.kind, address.ip()));
+        found
+    }
+
+    /// The address for rdma_cm to bind, with port 0.
+    pub fn cm_address(&self) -> Option<SocketAddr> {
+        self.addresses(true).first()?.socket
+    }
+
+    /// The way from `gid` to another port. Within an InfiniBand subnet the LID is enough.
+    pub(crate) fn route(&self, gid: &Gid, lid: u16, to: Ipv6Addr, global: bool) -> Route {
+        let other_subnet = gid.address.segments()[..4] != to.segments()[..4];
+        let global =
+            (global || self.attributes.needs_grh || other_subnet).then_some((gid.index, to));
+        Route { port: self.number, lid, global, service_level: 0, traffic_class: 0 }
+    }
+
+    /// The way from this port to itself through `gid`.
+    pub fn route_to_itself(&self, gid: &Gid) -> Route {
+        self.route(gid, self.attributes.lid, gid.address, false)
+    }
+}
+
+impl Address {
+    pub(crate) fn ip(&self) -> IpAddr {
+        self.socket.map_or(self.gid.ip(), |socket| socket.ip())
+    }
+}

@@ -1,0 +1,22 @@
+//! The few operating system calls that the standard library lacks.
+
+mod net;
+mod process;
+mod wait;
+
+pub(crate) use net::{interface_addresses, interface_name};
+pub(crate) use process::{affinity, cpu_time, ignore_interrupt, pass_descriptor, set_affinity};
+pub use process::{die_by, die_with_parent, exit_now, hostname, send_signal};
+pub(crate) use process::{inherited_descriptor, locked_memory_limit, raise_descriptor_limit};
+pub use wait::{Signals, set_nonblocking, wait_readable};
+pub(crate) use wait::{Waker, now_ns, wait_writable};
+
+fn check(result: libc::c_int) -> std::io::Result<libc::c_int> {
+    if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// The text in a C array, which need not end in a NUL.
+pub(crate) fn c_text(array: &[libc::c_char]) -> String {
+    let bytes = array.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0);
+    String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
+}

@@ -1,0 +1,161 @@
+//! Printing records on standard output.
+
+use std::io::{self, IsTerminal, Write};
+
+use super::{Column, Record, Value, render};
+use crate::text::join;
+use crate::{Failure, Result, os};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Table,
+    Tsv,
+    Csv,
+    Json,
+}
+
+crate::cli::names!(Format { Table = "table", Tsv = "tsv", Csv = "csv", Json = "json" });
+
+/// Writes and flushes. A closed pipe ends the process quietly, as it would a C program.
+pub fn write_stdout(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => os::die_by(libc::SIGPIPE),
+        written => {
+            written.map_err(|error| Failure::broke(error).during("writing to standard output"))
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Printer {
+    format: Format,
+    columns: Vec<Column>,
+    header_due: bool,
+    /// Once a line is out, the columns stay where they are.
+    started: bool,
+    colour: bool,
+}
+
+impl Printer {
+    /// Prints the columns that `--columns` has `chosen` from `all`, or else `defaults`; JSON's
+    /// default is all of them. For `--columns help` it lists them and ends the process.
+    pub fn new(
+        format: Format,
+        all: &[Column],
+        defaults: &[&str],
+        chosen: Option<&str>,
+        header: bool,
+    ) -> Result<Self> {
+        let names: Vec<&str> = match chosen {
+            Some("help") => {
+                let line = |column: &Column| format!("{:22} {}\n", column.name, column.meaning);
+                write_stdout(&join(all.iter().map(line), ""))?;
+                std::process::exit(0)
+            }
+            Some(list) => list.split(',').map(|name| name.trim().trim_start_matches('#')).collect(),
+            None if format == Format::Json => all.iter().map(|column| column.name).collect(),
+            None => defaults.to_vec(),
+        };
+        if format == Format::Table && names.iter().rev().skip(1).any(|&name| name == "detail") {
+            return Err(Failure::usage("--columns: detail holds spaces, so it must come last"));
+        }
+        let find = |name: &str| {
+            all.iter().find(|column| column.name.eq_ignore_ascii_case(name)).copied().ok_or_else(
+                || {
+                    Failure::usage(format!(
+                        "--columns: no column is called '{name}'; --columns help lists them"
+                    ))
+                },
+            )
+        };
+        let columns = names.into_iter().map(find).collect::<Result<_>>()?;
+        let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let colour = format == Format::Table && !plain && io::stdout().is_terminal();
+        Ok(Self { format, columns, header_due: header, started: false, colour })
+    }
+
+    /// Widens the table for values that will be printed later.
+    pub fn make_room(&mut self, record: &Record) {
+        for (index, column) in self.columns.iter_mut().enumerate().filter(|_| !self.started) {
+            let heading = column.name.len() + usize::from(index == 0);
+            let field = render::table(column.name, record.get(column.name)).chars().count();
+            column.width = column.width.max(heading).max(field);
+        }
+    }
+
+    pub fn print(&mut self, record: &Record) -> Result<()> {
+        self.make_room(record);
+        self.started = true;
+        let header =
+            if std::mem::take(&mut self.header_due) { self.header() } else { String::new() };
+        write_stdout(&(header + &self.line(record) + "\n"))
+    }
+
+    /// In JSON, a failure is an object too. Other formats leave it to standard error.
+    pub fn print_failure(&self, failure: &Failure) {
+        if self.format != Format::Json {
+            return;
+        }
+        let members = [
+            ("error", Value::from(failure.cause.as_str())),
+            ("status", Value::from(failure.status as u8)),
+            ("step", failure.step.as_str().into()),
+            ("evidence", failure.evidence.join("; ").into()),
+            ("remedy", failure.remedy.as_str().into()),
+        ];
+        // The failure in hand matters more than one in printing it.
+        let _ = write_stdout(&(object(members.iter().map(|(name, value)| (*name, value))) + "\n"));
+    }
+
+    fn header(&self) -> String {
+        let names = self.columns.iter().map(|column| column.name);
+        match self.format {
+            Format::Table => {
+                let marked = names
+                    .enumerate()
+                    .map(|(index, name)| ["#", ""][index.min(1)].to_owned() + name);
+                self.aligned(marked) + "\n"
+            }
+            Format::Tsv => join(names, "\t") + "\n",
+            Format::Csv => join(names, ",") + "\n",
+            Format::Json => String::new(),
+        }
+    }
+
+    fn line(&self, record: &Record) -> String {
+        let fields = self.columns.iter().map(|column| (column.name, record.get(column.name)));
+        match self.format {
+            Format::Table => self.aligned(fields.map(|(name, value)| render::table(name, value))),
+            Format::Tsv => join(fields.map(|(_, value)| render::tsv(value)), "\t"),
+            Format::Csv => join(fields.map(|(_, value)| render::csv(value)), ","),
+            Format::Json => object(fields),
+        }
+    }
+
+    fn aligned(&self, fields: impl Iterator<Item = String>) -> String {
+        let cell = |(index, (column, field)): (usize, (&Column, String))| {
+            let padding = " ".repeat(column.width.saturating_sub(field.chars().count()));
+            let field =
+                if self.colour && column.name == "verdict" { coloured(field) } else { field };
+            if column.numeric && index > 0 { padding + &field } else { field + &padding }
+        };
+        join(self.columns.iter().zip(fields).enumerate().map(cell), " ").trim_end().to_owned()
+    }
+}
+
+fn object<'a>(members: impl Iterator<Item = (&'a str, &'a Value)>) -> String {
+    let members = members.map(|(name, value)| format!("\"{name}\":{}", render::json(value)));
+    format!("{{{}}}", join(members, ","))
+}
+
+fn coloured(verdict: String) -> String {
+    let code = match verdict.as_str() {
+        "PASS" => 32,
+        "FAIL" => 31,
+        "NOTE" => 33,
+        _ => return verdict,
+    };
+    format!("\x1b[{code}m{verdict}\x1b[0m")
+}

@@ -1,0 +1,271 @@
+//! Work requests that are built once and posted many times: the fast path.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use rdma_sys::*;
+
+use super::call::Error;
+use super::{AddressHandle, Memory, Qp, Remote, Srq, Work};
+
+const SIGNALLED: u32 = ibv_send_flags::IBV_SEND_SIGNALED.0;
+
+/// An array that points into itself, so it is only ever reached through one raw pointer.
+struct Pinned<T>(*mut [T]);
+
+impl<T> Pinned<T> {
+    fn new(items: impl Iterator<Item = T>) -> Self {
+        Self(Box::into_raw(items.collect()))
+    }
+
+    /// Panics outside the array.
+    #[inline]
+    fn at(&self, index: usize) -> *mut T {
+        assert!(index < self.0.len(), "work request outside its batch");
+        self.0.cast::<T>().wrapping_add(index)
+    }
+}
+
+impl<T> Drop for Pinned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from `Box::into_raw`.
+        drop(unsafe { Box::from_raw(self.0) });
+    }
+}
+
+// SAFETY: the array is owned, and points only into itself and at objects that its owner holds.
+unsafe impl<T> Send for Pinned<T> {}
+
+#[cold]
+fn refused(verb: &'static str, code: i32) -> Error {
+    Error { verb, errno: code.saturating_abs() }
+}
+
+/// Send requests chained into lists, each list one call.
+pub(crate) struct SendBatch {
+    requests: Pinned<ibv_send_wr>,
+    spans: Pinned<ibv_sge>,
+    list_len: usize,
+    memory: Arc<Memory>,
+    _handle: Option<Arc<AddressHandle>>,
+}
+
+impl SendBatch {
+    /// Each request has at most one span, in `memory`, and goes to `handle` if it is a datagram.
+    pub(crate) fn new(
+        work: &[Work<'_>],
+        list_len: usize,
+        memory: &Arc<Memory>,
+        handle: Option<&Arc<AddressHandle>>,
+    ) -> Self {
+        let none = memory.span(0, 0);
+        let spans = Pinned::new(work.iter().map(|work| work.spans.first().unwrap_or(&none).0));
+        let requests = Pinned::new(work.iter().map(Work::request));
+        for index in 0..work.len() {
+            let chained = (index + 1) % list_len != 0 && index + 1 < work.len();
+            let next = if chained { requests.at(index + 1) } else { null_mut() };
+            // SAFETY: `at` checks its index.
+            let request = unsafe { &mut *requests.at(index) };
+            (request.next, request.sg_list) = (next, spans.at(index));
+        }
+        Self { requests, spans, list_len, memory: memory.clone(), _handle: handle.cloned() }
+    }
+
+    #[inline]
+    fn request(&mut self, index: usize) -> &mut ibv_send_wr {
+        // SAFETY: `at` checks its index, and `self` is borrowed mutably.
+        unsafe { &mut *self.requests.at(index) }
+    }
+
+    #[inline]
+    pub(crate) fn set_id(&mut self, index: usize, id: u64) {
+        self.request(index).wr_id = id;
+    }
+
+    /// Moves a request's span, keeping its length.
+    #[inline]
+    pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
+        // SAFETY: `at` checks its index, and `self` is borrowed mutably.
+        let span = unsafe { &mut *self.spans.at(index) };
+        *span = self.memory.span(offset, span.length).0;
+    }
+
+    /// For a write or a read.
+    #[inline]
+    pub(crate) fn set_remote(&mut self, index: usize, remote: Remote) {
+        self.request(index).wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
+    }
+
+    pub(crate) fn set_atomic(&mut self, index: usize, remote: Remote, compare_add: u64, swap: u64) {
+        let (remote_addr, rkey) = (remote.address, remote.key);
+        self.request(index).wr.atomic = atomic_t { remote_addr, compare_add, swap, rkey };
+    }
+
+    /// For a datagram.
+    #[inline]
+    pub(crate) fn set_far_qp(&mut self, index: usize, number: u32) {
+        self.request(index).wr.ud.remote_qpn = number;
+    }
+
+    pub(crate) fn set_immediate(&mut self, index: usize, value: u32) {
+        self.request(index).imm_data_invalidated_rkey_union.imm_data = value.to_be();
+    }
+
+    /// Posts the first `count` requests. The last of them is signalled, and carries `last_id`.
+    #[inline]
+    pub(crate) fn post(
+        &mut self,
+        qp: &Qp,
+        count: usize,
+        last_id: u64,
+        extended: bool,
+    ) -> Result<(), Error> {
+        let last = self.request(count - 1);
+        let kept = (last.wr_id, last.next, last.send_flags);
+        (last.wr_id, last.next, last.send_flags) = (last_id, null_mut(), kept.2 | SIGNALLED);
+        let code =
+            if extended { self.post_extended(qp, count) } else { self.post_classic(qp, count) };
+        let last = self.request(count - 1);
+        (last.wr_id, last.next, last.send_flags) = kept;
+        if code == 0 { Ok(()) } else { Err(refused("ibv_post_send", code)) }
+    }
+
+    /// Kept out of line so that the loop has the registers to itself.
+    #[inline(never)]
+    fn post_classic(&mut self, qp: &Qp, count: usize) -> i32 {
+        let (mut list, raw, step) = (self.requests.at(0), qp.raw, self.list_len);
+        let end = list.wrapping_add(count);
+        let mut bad = null_mut();
+        // SAFETY: the queue pair is alive, `post` has checked `count`, and every list ends in null.
+        unsafe {
+            let Some(post) = (*(*raw).context).ops.post_send else { return libc::EOPNOTSUPP };
+            loop {
+                let code = post(raw, list, &mut bad);
+                list = list.wrapping_add(step);
+                if code != 0 || list >= end {
+                    return code;
+                }
+            }
+        }
+    }
+
+    /// Only for plain writes, reads and sends on a connected queue pair that asked for them.
+    #[inline(never)]
+    fn post_extended(&mut self, qp: &Qp, count: usize) -> i32 {
+        let qp = qp.extended;
+        if qp.is_null() {
+            return libc::EOPNOTSUPP;
+        }
+        for first in (0..count).step_by(self.list_len) {
+            // SAFETY: the queue pair is alive, and the list ends in null.
+            let code = unsafe { post_extended_list(qp, self.requests.at(first)) };
+            if code != 0 {
+                return code;
+            }
+        }
+        0
+    }
+}
+
+/// # Safety
+/// `qp` must provide the operations of the list that starts at `next`, each with one span.
+#[inline]
+unsafe fn post_extended_list(qp: *mut ibv_qp_ex, mut next: *const ibv_send_wr) -> i32 {
+    // SAFETY: as the caller promises.
+    unsafe {
+        ibv_wr_start(qp);
+        while let Some(request) = next.as_ref() {
+            let (span, far) = (&*request.sg_list, request.wr.rdma);
+            ((*qp).wr_id, (*qp).wr_flags) = (request.wr_id, request.send_flags);
+            match request.opcode {
+                ibv_wr_opcode::IBV_WR_RDMA_WRITE => {
+                    ibv_wr_rdma_write(qp, far.rkey, far.remote_addr)
+                }
+                ibv_wr_opcode::IBV_WR_RDMA_READ => ibv_wr_rdma_read(qp, far.rkey, far.remote_addr),
+                _ => ibv_wr_send(qp),
+            }
+            if request.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0 {
+                ibv_wr_set_inline_data(qp, span.addr as *mut _, span.length as usize);
+            } else {
+                ibv_wr_set_sge(qp, span.lkey, span.addr, span.length);
+            }
+            next = request.next;
+        }
+        ibv_wr_complete(qp)
+    }
+}
+
+/// Receive requests chained into one list, of which any beginning can be posted.
+pub(crate) struct ReceiveList {
+    requests: Pinned<ibv_recv_wr>,
+    spans: Pinned<ibv_sge>,
+    memory: Arc<Memory>,
+}
+
+impl ReceiveList {
+    /// One request of `bytes` at each offset.
+    pub(crate) fn new(memory: &Arc<Memory>, offsets: &[usize], bytes: u32) -> Self {
+        let spans = Pinned::new(offsets.iter().map(|&offset| memory.span(offset, bytes).0));
+        let requests = Pinned::new((0..offsets.len()).map(|index| ibv_recv_wr {
+            wr_id: 0,
+            next: null_mut(),
+            sg_list: spans.at(index),
+            num_sge: (bytes > 0).into(),
+        }));
+        for index in 1..offsets.len() {
+            // SAFETY: `at` checks its index.
+            unsafe { (*requests.at(index - 1)).next = requests.at(index) };
+        }
+        Self { requests, spans, memory: memory.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn set_id(&mut self, index: usize, id: u64) {
+        // SAFETY: `at` checks its index.
+        unsafe { (*self.requests.at(index)).wr_id = id };
+    }
+
+    /// Gives the first `count` requests the ids `first`, `first + step` and so on.
+    #[inline]
+    pub(crate) fn number(&mut self, count: usize, first: u64, step: u64) {
+        // SAFETY: `at` checks the last index, and `self` is borrowed mutably.
+        let requests = unsafe {
+            self.requests.at(count - 1);
+            std::slice::from_raw_parts_mut(self.requests.at(0), count)
+        };
+        let mut id = first;
+        for request in requests {
+            request.wr_id = id;
+            id = id.wrapping_add(step);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
+        // SAFETY: `at` checks its index, and `self` is borrowed mutably.
+        let span = unsafe { &mut *self.spans.at(index) };
+        *span = self.memory.span(offset, span.length).0;
+    }
+
+    /// Posts the first `count` requests to `shared`, or without it to `qp`.
+    #[inline]
+    pub(crate) fn post(
+        &mut self,
+        qp: &Qp,
+        shared: Option<&Srq>,
+        count: usize,
+    ) -> Result<(), Error> {
+        let (first, last, mut bad) = (self.requests.at(0), self.requests.at(count - 1), null_mut());
+        // SAFETY: the queues are alive, and the list is cut at `last` for the call.
+        let (verb, code) = unsafe {
+            let next = (&raw mut (*last).next).replace(null_mut());
+            let outcome = match shared {
+                Some(srq) => ("ibv_post_srq_recv", ibv_post_srq_recv(srq.raw, first, &mut bad)),
+                None => ("ibv_post_recv", ibv_post_recv(qp.raw, first, &mut bad)),
+            };
+            (*last).next = next;
+            outcome
+        };
+        if code == 0 { Ok(()) } else { Err(refused(verb, code)) }
+    }
+}

@@ -1,0 +1,114 @@
+//! Making a verbs call: its error, and an observer that can say which call never returned.
+
+use std::sync::OnceLock;
+use std::{fmt, io};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub verb: &'static str,
+    /// Positive, whichever sign the provider used.
+    pub errno: i32,
+}
+
+impl Error {
+    pub(super) fn last(verb: &'static str) -> Self {
+        Self { verb, errno: io::Error::last_os_error().raw_os_error().unwrap_or(0) }
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self.errno, libc::EOPNOTSUPP | libc::ENOSYS)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.errno {
+            0 => write!(f, "{} failed and gave no reason", self.verb),
+            errno => write!(f, "{} failed: {}", self.verb, io::Error::from_raw_os_error(errno)),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A post that the provider turned down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refused {
+    pub verb: &'static str,
+    /// The return value, sign included.
+    pub code: i32,
+    /// The position in the list that `bad_wr` pointed at, if it pointed into the list.
+    pub at: Option<usize>,
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        Self { verb: refused.verb, errno: refused.code.saturating_abs() }
+    }
+}
+
+pub enum Call<'a> {
+    Entered { verb: &'static str, arguments: fmt::Arguments<'a> },
+    Returned { verb: &'static str, error: Option<Error> },
+}
+
+static OBSERVER: OnceLock<fn(Call<'_>)> = OnceLock::new();
+
+/// Reports every later call to `observer`, except polling and the prebuilt batches' posts.
+pub fn observe(observer: fn(Call<'_>)) {
+    OBSERVER.get_or_init(|| observer);
+}
+
+pub(super) fn observed<T>(
+    verb: &'static str,
+    arguments: fmt::Arguments<'_>,
+    call: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let notify = |event| OBSERVER.get().map(|observer| observer(event));
+    notify(Call::Entered { verb, arguments });
+    // Not every provider sets errno when it fails, and a stale one would mislead.
+    // SAFETY: errno belongs to this thread.
+    unsafe { *libc::__errno_location() = 0 };
+    let result = call();
+    notify(Call::Returned { verb, error: result.as_ref().err().copied() });
+    result
+}
+
+/// A call that returns an object, or null and errno.
+pub(super) fn create<T>(
+    verb: &'static str,
+    arguments: fmt::Arguments<'_>,
+    call: impl FnOnce() -> *mut T,
+) -> Result<*mut T> {
+    let made = || Some(call()).filter(|raw| !raw.is_null()).ok_or_else(|| Error::last(verb));
+    observed(verb, arguments, made)
+}
+
+/// A call that returns 0, an errno of either sign, or -1 and errno.
+pub(super) fn status(
+    verb: &'static str,
+    arguments: fmt::Arguments<'_>,
+    call: impl FnOnce() -> i32,
+) -> Result<()> {
+    observed(verb, arguments, || match call() {
+        0 => Ok(()),
+        -1 => Err(Error::last(verb)),
+        code => Err(Error { verb, errno: code.saturating_abs() }),
+    })
+}
+
+/// A call in `Drop`, where only the observer can hear of a failure.
+pub(super) fn release(verb: &'static str, call: impl FnOnce() -> i32) {
+    let _ = status(verb, format_args!(""), call);
+}
+
+/// The C structs have no `Default`, and their fields vary with the headers.
+///
+/// # Safety
+/// `T` must be a C struct of integers, pointers and optional function pointers.
+pub(super) unsafe fn blank<T>() -> T {
+    // SAFETY: the caller promises that all zeros is a valid `T`.
+    unsafe { std::mem::zeroed() }
+}

@@ -1,0 +1,119 @@
+//! Completion queues and their event channels.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use rdma_sys::*;
+
+use super::call::{Error, Result, create, release};
+use super::{Completion, Device};
+
+type PollFn = unsafe extern "C" fn(*mut ibv_cq, i32, *mut ibv_wc) -> i32;
+
+pub struct Channel {
+    raw: *mut ibv_comp_channel,
+    _device: Arc<Device>,
+}
+
+// SAFETY: libibverbs lets any thread use a channel.
+unsafe impl Send for Channel {}
+// SAFETY: as above.
+unsafe impl Sync for Channel {}
+
+impl Channel {
+    pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
+        // SAFETY: the context is open.
+        let call = || unsafe { ibv_create_comp_channel(device.raw()) };
+        let raw = create("ibv_create_comp_channel", format_args!(""), call)?;
+        Ok(Arc::new(Self { raw, _device: device.clone() }))
+    }
+
+    /// Fetches and acknowledges one event, and says whether there was one. It blocks if there is
+    /// none, unless the descriptor is non-blocking.
+    pub fn take_event(&self) -> Result<bool> {
+        let (mut cq, mut context) = (null_mut(), null_mut());
+        // SAFETY: the channel is open, and a CQ is not destroyed until its events are acknowledged.
+        unsafe {
+            if ibv_get_cq_event(self.raw, &mut cq, &mut context) != 0 {
+                let error = Error::last("ibv_get_cq_event");
+                return if error.errno == libc::EAGAIN { Ok(false) } else { Err(error) };
+            }
+            ibv_ack_cq_events(cq, 1);
+        }
+        Ok(true)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor stays open as long as the channel.
+        unsafe { BorrowedFd::borrow_raw((*self.raw).fd) }
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // SAFETY: every CQ on the channel holds it, so they are gone by now.
+        release("ibv_destroy_comp_channel", || unsafe { ibv_destroy_comp_channel(self.raw) });
+    }
+}
+
+pub struct Cq {
+    pub(super) raw: *mut ibv_cq,
+    poll: PollFn,
+    _channel: Option<Arc<Channel>>,
+    _device: Arc<Device>,
+}
+
+// SAFETY: libibverbs lets any thread use a CQ.
+unsafe impl Send for Cq {}
+// SAFETY: as above.
+unsafe impl Sync for Cq {}
+
+impl Cq {
+    pub fn new(
+        device: &Arc<Device>,
+        depth: u32,
+        channel: Option<&Arc<Channel>>,
+    ) -> Result<Arc<Self>> {
+        let events = channel.map_or(null_mut(), |channel| channel.raw);
+        let entries = depth.min(i32::MAX as u32) as i32;
+        // SAFETY: the context is open.
+        let poll = unsafe { (*device.raw()).ops.poll_cq };
+        let poll = poll.ok_or(Error { verb: "ibv_poll_cq", errno: libc::EOPNOTSUPP })?;
+        // SAFETY: the context and the channel are open.
+        let call = || unsafe { ibv_create_cq(device.raw(), entries, null_mut(), events, 0) };
+        let raw = create("ibv_create_cq", format_args!("cqe {depth}"), call)?;
+        Ok(Arc::new(Self { raw, poll, _channel: channel.cloned(), _device: device.clone() }))
+    }
+
+    /// The size that the provider reports.
+    pub fn depth(&self) -> u32 {
+        // SAFETY: the CQ is alive.
+        unsafe { (*self.raw).cqe.max(0) as u32 }
+    }
+
+    /// The provider's return value as it is: negative on an error, and perhaps not true.
+    #[inline]
+    pub fn poll(&self, into: &mut [Completion]) -> i32 {
+        // SAFETY: the length passed is the slice's, and `Completion` is an `ibv_wc`.
+        unsafe { (self.poll)(self.raw, into.len() as i32, into.as_mut_ptr().cast()) }
+    }
+
+    /// Asks for one event. Entries already present may not give one, so poll afterwards.
+    pub fn arm(&self, solicited_only: bool) -> Result<()> {
+        // SAFETY: the CQ is alive.
+        match unsafe { ibv_req_notify_cq(self.raw, solicited_only.into()) } {
+            0 => Ok(()),
+            code => Err(Error { verb: "ibv_req_notify_cq", errno: code.saturating_abs() }),
+        }
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        // SAFETY: every queue pair on the CQ holds it, so they are gone by now.
+        release("ibv_destroy_cq", || unsafe { ibv_destroy_cq(self.raw) });
+    }
+}

@@ -1,0 +1,47 @@
+//! Owning types over rdma-sys. They know nothing of tools, peers or output.
+//!
+//! Each object holds what it was made from, so ownership orders teardown. Memory is deregistered
+//! before it is unmapped and is never lent as a Rust reference, which is what makes posting safe
+//! although the device goes on using a buffer after the call returns.
+
+/// An operation of the extended context, if the provider has it. rdma-sys's own lookup fails on
+/// 64-bit hosts. An older library allocates a shorter struct, so no reference to it is formed.
+macro_rules! extended_op {
+    ($context:expr, $op:ident) => {{
+        use rdma_sys::verbs_context;
+        let context: *mut rdma_sys::ibv_context = $context;
+        let offset = std::mem::offset_of!(verbs_context, context);
+        let extended = context.wrapping_byte_sub(offset).cast::<verbs_context>();
+        let need = size_of::<verbs_context>() - std::mem::offset_of!(verbs_context, $op);
+        let present = (*context).abi_compat as usize == usize::MAX && (*extended).sz >= need;
+        if present { (*extended).$op } else { None }
+    }};
+}
+
+mod address;
+mod batch;
+mod call;
+pub mod cm;
+mod completion;
+mod cq;
+mod device;
+mod event;
+mod memory;
+mod port;
+mod qp;
+mod transition;
+mod work;
+
+pub use address::{AddressHandle, QKEY, Route, UD_HEADER};
+pub(crate) use batch::{ReceiveList, SendBatch};
+pub use call::{Call, Error, Refused, Result, observe};
+pub use completion::{Completion, Outcome};
+pub use cq::{Channel, Cq};
+pub use device::{Device, Domain, Limits};
+pub(crate) use device::{Listed, list, sysfs_root};
+pub use event::AsyncEvent;
+pub use memory::{Access, Memory, Remote, Span};
+pub use port::{Gid, GidKind, Link, PortAttributes, PortState};
+pub use qp::{Capacity, Qp, QpSpec, Srq, Transport};
+pub use transition::{Connection, QpState, Queried, Retries};
+pub use work::{Op, Work};

@@ -1,0 +1,209 @@
+//! Making queue pairs and shared receive queues.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use rdma_sys::*;
+
+use super::call::{Error, Result, blank, create, release, status};
+use super::{Cq, Domain};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Rc,
+    Uc,
+    Ud,
+}
+
+crate::cli::names!(Transport { Rc = "RC", Uc = "UC", Ud = "UD" });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub sends: u32,
+    pub receives: u32,
+    pub send_sges: u32,
+    pub inline: u32,
+}
+
+impl From<ibv_qp_cap> for Capacity {
+    fn from(cap: ibv_qp_cap) -> Self {
+        Self {
+            sends: cap.max_send_wr,
+            receives: cap.max_recv_wr,
+            send_sges: cap.max_send_sge,
+            inline: cap.max_inline_data,
+        }
+    }
+}
+
+impl fmt::Display for Capacity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { sends, receives, send_sges, inline } = self;
+        write!(f, "{sends} sends, {receives} receives, {send_sges} SGEs, {inline} inline bytes")
+    }
+}
+
+#[derive(Clone)]
+pub struct QpSpec {
+    pub domain: Arc<Domain>,
+    pub transport: Transport,
+    pub capacity: Capacity,
+    pub send_cq: Arc<Cq>,
+    pub receive_cq: Arc<Cq>,
+    pub srq: Option<Arc<Srq>>,
+    /// The `ibv_wr_*` operations to ask for, from [`super::Op::extended_flag`]; 0 for none.
+    pub(crate) extended_ops: u64,
+}
+
+impl QpSpec {
+    /// A queue pair whose sends and receives both complete on `cq`.
+    pub fn new(
+        domain: &Arc<Domain>,
+        transport: Transport,
+        capacity: Capacity,
+        cq: &Arc<Cq>,
+    ) -> Self {
+        let (send_cq, receive_cq) = (cq.clone(), cq.clone());
+        let domain = domain.clone();
+        Self { domain, transport, capacity, send_cq, receive_cq, srq: None, extended_ops: 0 }
+    }
+
+    fn attributes(&self) -> ibv_qp_init_attr_ex {
+        // SAFETY: a plain C struct.
+        let mut wanted: ibv_qp_init_attr_ex = unsafe { blank() };
+        wanted.send_cq = self.send_cq.raw;
+        wanted.recv_cq = self.receive_cq.raw;
+        wanted.srq = self.srq.as_ref().map_or(null_mut(), |srq| srq.raw);
+        wanted.cap = ibv_qp_cap {
+            max_send_wr: self.capacity.sends,
+            max_recv_wr: self.capacity.receives,
+            max_send_sge: self.capacity.send_sges,
+            max_recv_sge: self.srq.is_none().into(),
+            max_inline_data: self.capacity.inline,
+        };
+        wanted.qp_type = match self.transport {
+            Transport::Rc => ibv_qp_type::IBV_QPT_RC,
+            Transport::Uc => ibv_qp_type::IBV_QPT_UC,
+            Transport::Ud => ibv_qp_type::IBV_QPT_UD,
+        };
+        wanted.pd = self.domain.raw;
+        wanted.send_ops_flags = self.extended_ops;
+        wanted.comp_mask = (ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_PD
+            | ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+            .0;
+        wanted
+    }
+}
+
+pub struct Qp {
+    pub(super) raw: *mut ibv_qp,
+    /// Null unless the `ibv_wr_*` calls were asked for.
+    pub(super) extended: *mut ibv_qp_ex,
+    pub(super) transport: Transport,
+    granted: Capacity,
+    group: Option<(Ipv6Addr, u16)>,
+    _parts: Box<QpSpec>,
+}
+
+// SAFETY: a queue pair may move between threads. It is not `Sync`, as thread domains require.
+unsafe impl Send for Qp {}
+
+impl Qp {
+    pub fn new(spec: &QpSpec) -> Result<Self> {
+        let mut wanted = spec.attributes();
+        let (place, context) = (&raw mut wanted, spec.domain.device.raw());
+        let (transport, capacity) = (spec.transport, spec.capacity);
+        // SAFETY: everything that the attributes point at is alive, and the extended struct
+        // begins with the plain one.
+        let (raw, extended) = unsafe {
+            if spec.extended_ops == 0 {
+                let call = || ibv_create_qp(spec.domain.raw, place.cast());
+                (
+                    create("ibv_create_qp", format_args!("{transport}, {capacity}"), call)?,
+                    null_mut(),
+                )
+            } else {
+                let verb = "ibv_create_qp_ex";
+                let create_ex = extended_op!(context, create_qp_ex);
+                let create_ex = create_ex.ok_or(Error { verb, errno: libc::EOPNOTSUPP })?;
+                let call = || create_ex(context, place);
+                let raw = create(verb, format_args!("{transport}, {capacity}"), call)?;
+                (raw, ibv_qp_to_qp_ex(raw))
+            }
+        };
+        let granted = wanted.cap.into();
+        Ok(Self { raw, extended, transport, granted, group: None, _parts: Box::new(spec.clone()) })
+    }
+
+    pub fn number(&self) -> u32 {
+        // SAFETY: the queue pair is alive.
+        unsafe { (*self.raw).qp_num }
+    }
+
+    /// What `ibv_create_qp` wrote back.
+    pub fn granted(&self) -> Capacity {
+        self.granted
+    }
+
+    pub(crate) fn has_extended_calls(&self) -> bool {
+        !self.extended.is_null()
+    }
+
+    /// Attaches to one multicast group until dropped. Joining it on the fabric is a separate step.
+    pub(crate) fn attach(&mut self, group: Ipv6Addr, lid: u16) -> Result<()> {
+        let gid = ibv_gid { raw: group.octets() };
+        // SAFETY: the queue pair is alive, and the GID outlives the call.
+        let call = || unsafe { ibv_attach_mcast(self.raw, &gid, lid) };
+        status("ibv_attach_mcast", format_args!("{group}"), call)?;
+        self.group = Some((group, lid));
+        Ok(())
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        if let Some((group, lid)) = self.group {
+            let gid = ibv_gid { raw: group.octets() };
+            // SAFETY: the queue pair is alive, and the GID outlives the call.
+            release("ibv_detach_mcast", || unsafe { ibv_detach_mcast(self.raw, &gid, lid) });
+        }
+        // SAFETY: the queue pair is ours, and what it uses is released only afterwards.
+        release("ibv_destroy_qp", || unsafe { ibv_destroy_qp(self.raw) });
+    }
+}
+
+pub struct Srq {
+    pub(super) raw: *mut ibv_srq,
+    depth: u32,
+    _domain: Arc<Domain>,
+}
+
+// SAFETY: libibverbs lets any thread use a shared receive queue.
+unsafe impl Send for Srq {}
+// SAFETY: as above.
+unsafe impl Sync for Srq {}
+
+impl Srq {
+    pub fn new(domain: &Arc<Domain>, depth: u32) -> Result<Arc<Self>> {
+        let attr = ibv_srq_attr { max_wr: depth, max_sge: 1, srq_limit: 0 };
+        let mut wanted = ibv_srq_init_attr { srq_context: null_mut(), attr };
+        // SAFETY: the domain is alive, and the attributes outlive the call.
+        let call = || unsafe { ibv_create_srq(domain.raw, &mut wanted) };
+        let raw = create("ibv_create_srq", format_args!("{depth} receives"), call)?;
+        Ok(Arc::new(Self { raw, depth: wanted.attr.max_wr, _domain: domain.clone() }))
+    }
+
+    /// What `ibv_create_srq` wrote back.
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+}
+
+impl Drop for Srq {
+    fn drop(&mut self) {
+        // SAFETY: every queue pair on the queue holds it, so they are gone by now.
+        release("ibv_destroy_srq", || unsafe { ibv_destroy_srq(self.raw) });
+    }
+}

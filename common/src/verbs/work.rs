@@ -1,0 +1,179 @@
+//! Work requests, and posting a list that is built for the occasion.
+
+use std::ptr::null_mut;
+
+use rdma_sys::ibv_qp_create_send_ops_flags as Ops;
+use rdma_sys::*;
+
+use super::call::{Refused, blank, observed};
+use super::{AddressHandle, QKEY, Qp, Remote, Span, Srq};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Send,
+    Write,
+    Read,
+    FetchAdd,
+    CompareSwap,
+}
+
+crate::cli::names!(Op {
+    Send = "send",
+    Write = "write",
+    Read = "read",
+    FetchAdd = "fetch-add",
+    CompareSwap = "compare-swap"
+});
+
+impl Op {
+    fn opcode(self, immediate: bool) -> ibv_wr_opcode::Type {
+        match (self, immediate) {
+            (Self::Send, false) => ibv_wr_opcode::IBV_WR_SEND,
+            (Self::Send, true) => ibv_wr_opcode::IBV_WR_SEND_WITH_IMM,
+            (Self::Write, false) => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+            (Self::Write, true) => ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM,
+            (Self::Read, _) => ibv_wr_opcode::IBV_WR_RDMA_READ,
+            (Self::FetchAdd, _) => ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD,
+            (Self::CompareSwap, _) => ibv_wr_opcode::IBV_WR_ATOMIC_CMP_AND_SWP,
+        }
+    }
+
+    /// The flag that asks for this operation's `ibv_wr_*` call; 0 where the batches do not use it.
+    pub(crate) fn extended_flag(self) -> u64 {
+        match self {
+            Self::Send => Ops::IBV_QP_EX_WITH_SEND.0.into(),
+            Self::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE.0.into(),
+            Self::Read => Ops::IBV_QP_EX_WITH_RDMA_READ.0.into(),
+            Self::FetchAdd | Self::CompareSwap => 0,
+        }
+    }
+}
+
+/// One request for a send queue.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Work<'a> {
+    pub id: u64,
+    pub op: Op,
+    pub spans: Vec<Span<'a>>,
+    /// Where a write, a read or an atomic acts.
+    pub remote: Remote,
+    /// Where a UD send goes: the route and the queue pair's number.
+    pub datagram: Option<(&'a AddressHandle, u32)>,
+    pub immediate: Option<u32>,
+    pub signalled: bool,
+    pub solicited: bool,
+    pub inline: bool,
+}
+
+impl<'a> Work<'a> {
+    /// A signalled request. An empty span is left out, since adapters read a length of 0 as 2 GiB.
+    pub fn new(id: u64, op: Op, span: Span<'a>) -> Self {
+        Self {
+            id,
+            op,
+            spans: if span.0.length == 0 { Vec::new() } else { vec![span] },
+            remote: Remote::default(),
+            datagram: None,
+            immediate: None,
+            signalled: true,
+            solicited: false,
+            inline: false,
+        }
+    }
+
+    /// The request, pointing at no spans and no successor yet. A fetch-and-add adds 1.
+    pub(super) fn request(&self) -> ibv_send_wr {
+        let flag = |on: bool, flag: ibv_send_flags| if on { flag.0 } else { 0 };
+        // SAFETY: a plain C struct.
+        let mut request: ibv_send_wr = unsafe { blank() };
+        request.wr_id = self.id;
+        request.num_sge = self.spans.len() as i32;
+        request.opcode = self.op.opcode(self.immediate.is_some());
+        request.send_flags = flag(self.signalled, ibv_send_flags::IBV_SEND_SIGNALED)
+            | flag(self.solicited, ibv_send_flags::IBV_SEND_SOLICITED)
+            | flag(self.inline, ibv_send_flags::IBV_SEND_INLINE);
+        request.imm_data_invalidated_rkey_union.imm_data = self.immediate.unwrap_or(0).to_be();
+        let Remote { address: remote_addr, key: rkey } = self.remote;
+        match (self.op, self.datagram) {
+            (_, Some((handle, remote_qpn))) => {
+                request.wr.ud = ud_t { ah: handle.raw, remote_qpn, remote_qkey: QKEY };
+            }
+            (Op::FetchAdd | Op::CompareSwap, _) => {
+                let compare_add = (self.op == Op::FetchAdd).into();
+                request.wr.atomic = atomic_t { remote_addr, compare_add, swap: 0, rkey };
+            }
+            _ => request.wr.rdma = rdma_t { remote_addr, rkey },
+        }
+        request
+    }
+}
+
+/// Posts `list` through `post`, and turns `bad_wr` into a position.
+fn post_list<T>(
+    verb: &'static str,
+    list: &mut [T],
+    link: impl Fn(&mut T, *mut T),
+    post: impl FnOnce(*mut T, &mut *mut T) -> i32,
+) -> Result<(), Refused> {
+    let (first, len) = (list.as_mut_ptr(), list.len());
+    if len == 0 {
+        return Ok(());
+    }
+    for index in 1..len {
+        // SAFETY: both positions are inside the list.
+        unsafe { link(&mut *first.add(index - 1), first.add(index)) };
+    }
+    let (mut bad, mut code) = (null_mut(), 0);
+    let posted = observed(verb, format_args!("{len} requests"), || {
+        code = post(first, &mut bad);
+        if code == 0 { Ok(()) } else { Err(Refused { verb, code, at: None }.into()) }
+    });
+    let at = || (0..len).find(|&index| first.wrapping_add(index) == bad);
+    posted.map_err(|_| Refused { verb, code, at: at() })
+}
+
+fn post_receives(
+    verb: &'static str,
+    receives: &[(u64, Span<'_>)],
+    post: impl FnOnce(*mut ibv_recv_wr, &mut *mut ibv_recv_wr) -> i32,
+) -> Result<(), Refused> {
+    let request = |(id, span): &(u64, Span<'_>)| ibv_recv_wr {
+        wr_id: *id,
+        next: null_mut(),
+        sg_list: (&raw const span.0).cast_mut(),
+        num_sge: (span.0.length > 0).into(),
+    };
+    let mut list: Vec<_> = receives.iter().map(request).collect();
+    post_list(verb, &mut list, |request, next| request.next = next, post)
+}
+
+impl Qp {
+    /// Posts `work` as one list.
+    pub fn post_send(&self, work: &[Work<'_>]) -> Result<(), Refused> {
+        let request = |work: &Work<'_>| ibv_send_wr {
+            sg_list: work.spans.as_ptr().cast::<ibv_sge>().cast_mut(),
+            ..work.request()
+        };
+        let mut list: Vec<_> = work.iter().map(request).collect();
+        // SAFETY: the list and its spans outlive the call, and a `Span` is an `ibv_sge`.
+        let post = |first, bad: &mut _| unsafe { ibv_post_send(self.raw, first, bad) };
+        post_list("ibv_post_send", &mut list, |request, next| request.next = next, post)
+    }
+
+    /// Posts one receive for each id and span, as one list.
+    pub fn post_receive(&self, receives: &[(u64, Span<'_>)]) -> Result<(), Refused> {
+        // SAFETY: the list and its spans outlive the call.
+        let post = |first, bad: &mut _| unsafe { ibv_post_recv(self.raw, first, bad) };
+        post_receives("ibv_post_recv", receives, post)
+    }
+}
+
+impl Srq {
+    /// Posts one receive for each id and span, as one list.
+    pub fn post_receive(&self, receives: &[(u64, Span<'_>)]) -> Result<(), Refused> {
+        // SAFETY: the list and its spans outlive the call.
+        let post = |first, bad: &mut _| unsafe { ibv_post_srq_recv(self.raw, first, bad) };
+        post_receives("ibv_post_srq_recv", receives, post)
+    }
+}
