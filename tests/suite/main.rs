@@ -1,0 +1,4 @@
+//! Tests of the built binaries, a module a subject. `tests/harness/lib.rs` says how to write one.
+
+mod lab;
+mod rig;
