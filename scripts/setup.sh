@@ -32,3 +32,43 @@ missing_packages() {
         for package in ${PACKAGES[$job]}; do installed "$package" || echo "$package"; done
     done | sort -u | paste -sd' '
 }
+
+as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
+
+# Debian's QEMU conflicts with qemu-utils from backports. Rather than lose that package, this
+# prints the arguments that bring it to QEMU's version.
+matching_qemu_utils() {
+    apt-get install --simulate --no-install-recommends "$@" 2>/dev/null | grep '^Remv qemu-utils ' >/dev/null || return 0
+    local version
+    version=$(LC_ALL=C apt-cache policy qemu-system-x86 | awk '$1 == "Candidate:" { print $2 }')
+    say "changing qemu-utils to $version, the version of QEMU itself"
+    printf '%s\n' --allow-downgrades "qemu-utils=$version"
+}
+
+# install_packages JOB...: installs what the jobs lack, or names it and fails. Without apt it can
+# only name it, and trusts that it is there.
+install_packages() {
+    local job packages=() extra
+    if ! command -v apt-get >/dev/null; then
+        for job; do packages+=("${PACKAGES[$job]}"); done
+        say "there is no apt here; this needs your system's equivalents of: ${packages[*]}"
+        return
+    fi
+    read -ra packages < <(missing_packages "$@")
+    [ ${#packages[@]} -gt 0 ] || return 0
+    say "installing ${packages[*]}"
+    # One unreachable repository must not stop an install from the others.
+    if as_root true && { as_root apt-get update -qq >&2 || true; }; then
+        mapfile -t extra < <(matching_qemu_utils "${packages[@]}")
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-remove \
+            -o DPkg::Lock::Timeout=120 "${extra[@]}" "${packages[@]}" </dev/null >/dev/null && return
+    fi
+    say "could not install packages; as root, run: apt-get install ${packages[*]}"
+    return 1
+}
+
+require_cargo() {
+    command -v cargo >/dev/null && return
+    say "this needs Rust 1.85 or later; see https://rustup.rs"
+    return 1
+}
