@@ -34,7 +34,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A byte count in the largest binary unit that leaves a whole part.
-pub(crate) fn bytes(count: u64) -> String {
+pub fn bytes(count: u64) -> String {
     for (shift, unit) in [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")] {
         if count >> shift > 0 {
             let digits = usize::from(count.trailing_zeros() < shift);
@@ -44,6 +44,6 @@ pub(crate) fn bytes(count: u64) -> String {
     format!("{count} bytes")
 }
 
-pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

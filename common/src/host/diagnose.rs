@@ -55,11 +55,16 @@ pub fn kernel_devices() -> Vec<String> {
     entries(&verbs::sysfs_root().join("class/infiniband"))
 }
 
-/// Why libibverbs does not list a device that the kernel has.
-pub fn unusable(device: &str) -> Failure {
+/// The name of a device's node in /dev/infiniband, which need not exist.
+pub fn node_of(device: &str) -> Option<String> {
     let nodes = verbs::sysfs_root().join("class/infiniband_verbs");
     let is_own = |node: &String| read(&nodes.join(node).join("ibdev")).as_deref() == Some(device);
-    let Some(node) = entries(&nodes).into_iter().find(is_own) else {
+    entries(&nodes).into_iter().find(is_own)
+}
+
+/// Why libibverbs does not list a device that the kernel has.
+pub fn unusable(device: &str) -> Failure {
+    let Some(node) = node_of(device) else {
         let cause =
             format!("{device} is in sysfs, but the kernel offers no verbs interface for it");
         return Failure::could_not_start(cause).remedy("as root: modprobe ib_uverbs");

@@ -5,11 +5,12 @@ mod process;
 mod wait;
 
 pub(crate) use net::{interface_addresses, interface_name};
-pub(crate) use process::{affinity, cpu_time, ignore_interrupt, pass_descriptor, set_affinity};
+pub(crate) use process::{affinity, cpu_time, ignore_interrupt, set_affinity};
+pub use process::{detach, pass_descriptor, raise_descriptor_limit, signal_group, terminal_width};
 pub use process::{die_by, die_with_parent, exit_now, hostname, send_signal};
-pub(crate) use process::{inherited_descriptor, locked_memory_limit, raise_descriptor_limit};
-pub use wait::{Signals, set_nonblocking, wait_readable};
-pub(crate) use wait::{Waker, now_ns, wait_writable};
+pub(crate) use process::{inherited_descriptor, locked_memory_limit};
+pub use wait::{Signals, set_nonblocking, wait_readable, wait_writable};
+pub(crate) use wait::{Waker, now_ns};
 
 fn check(result: libc::c_int) -> std::io::Result<libc::c_int> {
     if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(result) }

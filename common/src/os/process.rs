@@ -16,6 +16,16 @@ pub fn hostname() -> String {
     super::c_text(&name)
 }
 
+/// The width of the terminal that standard output or, failing that, standard error goes to.
+pub fn terminal_width() -> Option<usize> {
+    [libc::STDOUT_FILENO, libc::STDERR_FILENO].into_iter().find_map(|fd| {
+        let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+        // SAFETY: `size` is a valid place for the answer.
+        unsafe { libc::ioctl(fd, libc::TIOCGWINSZ, &mut size) };
+        (size.ws_col > 0).then_some(size.ws_col.into())
+    })
+}
+
 /// Ends the process without running exit handlers, which a stuck provider could block.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: _exit has no preconditions.
@@ -40,11 +50,29 @@ pub fn send_signal(child: &Child, signal: i32) {
 
 /// Has the child killed when the thread that starts it ends.
 pub fn die_with_parent(command: &mut Command) {
+    signal_when_orphaned(command, libc::SIGKILL);
+}
+
+/// Gives the child a session of its own, away from the terminal, and SIGTERM when the thread that
+/// starts it ends, so that it can still stop what it has started elsewhere.
+pub fn detach(command: &mut Command) {
+    // SAFETY: the closure makes only an async-signal-safe call.
+    unsafe { command.pre_exec(|| check(libc::setsid()).map(drop)) };
+    signal_when_orphaned(command, libc::SIGTERM);
+}
+
+/// Signals a [`detach`]ed child and all that it started. It must not have been waited for.
+pub fn signal_group(child: &Child, signal: i32) {
+    // SAFETY: kill touches no memory of ours.
+    unsafe { libc::kill(-(child.id() as libc::pid_t), signal) };
+}
+
+fn signal_when_orphaned(command: &mut Command, signal: i32) {
     let parent = std::process::id();
     // SAFETY: the closure makes only async-signal-safe calls.
     unsafe {
         command.pre_exec(move || {
-            check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong))?;
+            check(libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong))?;
             if libc::getppid() as u32 != parent {
                 libc::_exit(1);
             }
@@ -65,7 +93,7 @@ pub(crate) fn ignore_interrupt(command: &mut Command) {
 }
 
 /// Leaves `fd` open in the child, under the same number.
-pub(crate) fn pass_descriptor(command: &mut Command, fd: RawFd) {
+pub fn pass_descriptor(command: &mut Command, fd: RawFd) {
     // SAFETY: the closure makes only an async-signal-safe call.
     unsafe { command.pre_exec(move || check(libc::fcntl(fd, libc::F_SETFD, 0)).map(drop)) };
 }
@@ -91,7 +119,7 @@ pub(crate) fn locked_memory_limit() -> Option<u64> {
     (limit.rlim_cur != libc::RLIM64_INFINITY).then_some(limit.rlim_cur)
 }
 
-pub(crate) fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is a valid place for the answer.
     unsafe {

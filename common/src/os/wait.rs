@@ -32,7 +32,7 @@ pub fn wait_readable(fds: &[BorrowedFd<'_>], timeout: Duration) -> Vec<bool> {
     entries.iter().map(|entry| entry.revents != 0).collect()
 }
 
-pub(crate) fn wait_writable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
+pub fn wait_writable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
     let mut entry = [libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLOUT, revents: 0 }];
     poll(&mut entry, timeout);
     entry[0].revents != 0

@@ -25,6 +25,11 @@ impl Bounds {
         Ok(Self(bounds))
     }
 
+    /// The columns that are judged.
+    pub fn columns(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|bound| bound.column)
+    }
+
     /// What `record` misses, in words. An unknown value misses.
     pub fn missed(&self, record: &Record) -> Vec<String> {
         let missed = |Bound { option, column, limit }: &Bound| {

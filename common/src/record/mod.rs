@@ -1,14 +1,19 @@
 //! Records: results as values, rendered last by one piece of code for every tool and format.
 
 mod bounds;
+mod lines;
+mod number;
 mod print;
+mod read;
 mod render;
 
 use std::borrow::Cow;
 use std::fmt;
 
 pub use bounds::Bounds;
-pub use print::{Format, Printer, write_stdout};
+pub use lines::Lines;
+pub use print::{Format, Printer, in_colour, write_stdout};
+pub use read::{Row, read};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -28,6 +28,11 @@ pub fn write_stdout(text: &str) -> Result<()> {
     }
 }
 
+/// Whether standard output may have colour.
+pub fn in_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && io::stdout().is_terminal()
+}
+
 #[derive(Clone)]
 pub struct Printer {
     format: Format,
@@ -71,8 +76,7 @@ impl Printer {
             )
         };
         let columns = names.into_iter().map(find).collect::<Result<_>>()?;
-        let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        let colour = format == Format::Table && !plain && io::stdout().is_terminal();
+        let colour = format == Format::Table && in_colour();
         Ok(Self { format, columns, header_due: header, started: false, colour })
     }
 

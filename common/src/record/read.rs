@@ -1,0 +1,307 @@
+//! Reading records back, in any of the four formats and with any number of headers.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::fmt::Display;
+
+use super::{Lines, Record, Value, number};
+use crate::text::warn;
+use crate::{Failure, Result};
+
+/// With the names that hold a `_`, enough to tell a header from a title or a comment.
+const KNOWN: [&str; 20] = [
+    "address", "bytes", "detail", "device", "dir", "from", "gbps", "granted", "host", "messages",
+    "mpps", "op", "probe", "qps", "samples", "seconds", "state", "to", "verdict", "verified",
+];
+const WHOLE: [&str; 5] = ["bytes", "messages", "qps", "samples", "try"];
+const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
+const MAX_TITLE_LINES: u32 = 20;
+
+/// One record as it was written. Fields stay text until a number is asked for.
+pub struct Row<'a> {
+    columns: &'a [String],
+    fields: Vec<Cow<'a, str>>,
+    lines: &'a Lines,
+    decimal_mark: &'a Cell<Option<char>>,
+}
+
+impl Row<'_> {
+    pub fn columns(&self) -> &[String] {
+        self.columns
+    }
+
+    pub fn has(&self, column: &str) -> bool {
+        self.columns.iter().any(|name| name == column)
+    }
+
+    /// `None` if the column is missing or its value unknown.
+    pub fn text(&self, column: &str) -> Option<&str> {
+        let field = &self.fields[self.columns.iter().position(|name| name == column)?];
+        Some(field.strip_prefix('\'').unwrap_or(field)).filter(|text| !matches!(*text, "" | "-"))
+    }
+
+    pub fn number(&self, column: &str) -> Result<Option<f64>> {
+        let Some(text) = self.text(column) else { return Ok(None) };
+        if self.decimal_mark.get().is_none() {
+            let reals = self.columns.iter().filter(|name| !WHOLE.contains(&name.as_str()));
+            let mut texts = reals.filter_map(|name| self.text(name));
+            self.decimal_mark.set(texts.find_map(number::evident_mark));
+        }
+        let value = number::parse(text, WHOLE.contains(&column), self.decimal_mark.get());
+        value.map(Some).map_err(|why| self.wrong(format_args!("{column} '{}' {why}", brief(text))))
+    }
+
+    /// A complaint that names the file and the line.
+    pub fn wrong(&self, why: impl Display) -> Failure {
+        self.lines.wrong(why)
+    }
+}
+
+fn brief(text: &str) -> &str {
+    text.char_indices().nth(60).map_or(text, |(end, _)| &text[..end])
+}
+
+struct Header {
+    columns: Vec<String>,
+    /// `None` for a table, whose fields have spaces between them.
+    delimiter: Option<char>,
+}
+
+/// Calls `each` for every record. The report of a failed run draws a warning, and having no
+/// records at all is an error.
+pub fn read(mut lines: Lines, mut each: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+    let (mut header, mut titles, mut stray, mut any) = (None, 0, None, false);
+    let decimal_mark = &Cell::new(None);
+    while let Some(line) = lines.read()? {
+        let lines = &lines;
+        if line.trim_start().starts_with('{') {
+            any |= from_json(&line, lines, &mut each)?;
+        } else if let Some(found) = Header::from(&line) {
+            if let Some(Failure { cause, .. }) = stray.take() {
+                warn(format_args!("{cause}; left out"));
+            }
+            decimal_mark.set(found.delimiter.is_some_and(|c| c == ',').then_some('.'));
+            header = Some(found);
+        } else if is_blank_or_comment(&line) {
+        } else if let Some(header) = &header {
+            let fields = header.fields(&line).map_err(|why| lines.wrong(why))?;
+            each(&Row { columns: &header.columns, fields, lines, decimal_mark })?;
+            any = true;
+        } else {
+            titles += 1;
+            stray.get_or_insert_with(|| {
+                lines.wrong(format_args!("'{}' comes before any header", brief(line.trim())))
+            });
+            if any || titles > MAX_TITLE_LINES {
+                break;
+            }
+        }
+    }
+    match stray {
+        Some(failure) => Err(failure.remedy("give records as the tools print them, with a header")),
+        None if any => Ok(()),
+        None => Err(Failure::usage(format!("{} holds no records", lines.name()))),
+    }
+}
+
+fn is_blank_or_comment(line: &str) -> bool {
+    let filler = |c: char| c.is_whitespace() || c == '"' || DELIMITERS.contains(&c);
+    let text = line.trim_start_matches(filler);
+    text.is_empty() || text.starts_with('#') || text.starts_with("sep=")
+}
+
+/// Says whether the line was a record.
+fn from_json(line: &str, lines: &Lines, each: &mut impl FnMut(&Row) -> Result<()>) -> Result<bool> {
+    let record = Record::from_json(line).map_err(|why| lines.wrong(why))?;
+    if let Value::Text(error) = record.get("error") {
+        warn(lines.wrong(format_args!("a run failed: {error}")));
+        return Ok(false);
+    }
+    let field = |value| match value {
+        Value::Text(text) => Cow::from(text),
+        Value::Real(real) => real.to_string().into(),
+        other => other.to_string().into(),
+    };
+    let members = record.0.into_iter().map(|(name, value)| (name.into_owned(), field(value)));
+    let (columns, fields): (Vec<_>, _) = members.unzip();
+    each(&Row { columns: &columns, fields, lines, decimal_mark: &Cell::new(Some('.')) })?;
+    Ok(true)
+}
+
+impl Record {
+    /// One line of `--format json`, which may be the report of a failure.
+    pub fn from_json(line: &str) -> Result<Self, String> {
+        use serde_json::Value as Json;
+        let object: serde_json::Map<_, _> = serde_json::from_str(line)
+            .map_err(|error| format!("not a whole JSON object (at column {})", error.column()))?;
+        let value = |json| match json {
+            Json::Null => Value::Unknown,
+            Json::Number(number) => number.as_u64().map_or(number.as_f64().into(), Value::from),
+            Json::String(text) => text.into(),
+            other => Value::text(other),
+        };
+        Ok(Self(object.into_iter().map(|(name, json)| (name.into(), value(json))).collect()))
+    }
+}
+
+impl Header {
+    fn from(line: &str) -> Option<Self> {
+        let mut words = line.split(|c: char| c == ' ' || c == '"' || DELIMITERS.contains(&c));
+        if words.any(|word| word.starts_with(|c: char| c.is_ascii_digit() || c == '-')) {
+            return None;
+        }
+        let delimiter = DELIMITERS.into_iter().find(|&c| line.trim().contains(c));
+        let names = match delimiter {
+            Some(delimiter) => delimited(line, delimiter).ok()?,
+            None => line.split_whitespace().filter(|&word| word != "#").map(Cow::from).collect(),
+        };
+        let tidy = |name: &Cow<str>| name.trim_matches(['#', '"', ' ']).replace(' ', "_");
+        let columns: Vec<_> = names.iter().map(|name| tidy(name).to_lowercase()).collect();
+        let named = names.iter().zip(&columns).filter(|(_, column)| !column.is_empty());
+        let is_known = |(name, column): &(&Cow<str>, &String)| {
+            KNOWN.contains(&column.as_str()) || name.contains('_') && !name.contains([':', ' '])
+        };
+        let known = named.clone().filter(is_known).count();
+        (known > 0 && 2 * known >= named.count()).then_some(Self { columns, delimiter })
+    }
+
+    fn fields<'a>(&self, line: &'a str) -> Result<Vec<Cow<'a, str>>, String> {
+        let mut fields = match self.delimiter {
+            Some(delimiter) => delimited(line, delimiter)?,
+            None => self.spaced(line),
+        };
+        let (found, wanted) = (fields.len(), self.columns.len());
+        // A spreadsheet adds or drops empty cells at the end of a row.
+        let needed = self.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+        if found < needed || fields[needed..].iter().skip(wanted - needed).any(|f| !f.is_empty()) {
+            return Err(format!("expected {needed} fields, as in the header, but found {found}"));
+        }
+        fields.resize(wanted, "".into());
+        Ok(fields)
+    }
+
+    fn spaced<'a>(&self, line: &'a str) -> Vec<Cow<'a, str>> {
+        let mut fields = Vec::with_capacity(self.columns.len());
+        let mut rest = line.trim();
+        while !rest.is_empty() {
+            let is_detail = self.columns[fields.len().min(self.columns.len())..] == ["detail"];
+            let split = rest.split_once(char::is_whitespace).filter(|_| !is_detail);
+            let (field, tail) = split.unwrap_or((rest, ""));
+            fields.push(field.into());
+            rest = tail.trim_start();
+        }
+        fields
+    }
+}
+
+fn delimited(line: &str, delimiter: char) -> Result<Vec<Cow<'_, str>>, String> {
+    let mut fields = Vec::new();
+    let mut rest = Some(line);
+    while let Some(text) = rest {
+        let (field, tail) = match text.trim_start_matches(' ').strip_prefix('"') {
+            Some(inside) => {
+                let (field, after) = quoted(inside).ok_or("a quotation mark is not closed")?;
+                let (beyond, tail) = first_field(after, delimiter);
+                (Cow::from(field.replace("\"\"", "\"").trim().to_owned() + beyond), tail)
+            }
+            None => {
+                let (field, tail) = first_field(text, delimiter);
+                (field.into(), tail)
+            }
+        };
+        fields.push(field);
+        rest = tail;
+    }
+    Ok(fields)
+}
+
+fn first_field(text: &str, delimiter: char) -> (&str, Option<&str>) {
+    text.split_once(delimiter)
+        .map_or((text.trim(), None), |(field, tail)| (field.trim(), Some(tail)))
+}
+
+/// What comes before and after the closing quotation mark; two together stand for one.
+fn quoted(text: &str) -> Option<(&str, &str)> {
+    let mut from = 0;
+    loop {
+        let at = from + text[from..].find('"')?;
+        if !text[at + 1..].starts_with('"') {
+            return Some((&text[..at], &text[at + 1..]));
+        }
+        from = at + 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use super::*;
+
+    fn rows(bytes: impl Into<Vec<u8>>) -> Result<Vec<(f64, f64, String)>> {
+        let mut rows = Vec::new();
+        read(Lines::new("file", Cursor::new(bytes.into()))?, |row| {
+            let number = |column| row.number(column).map(|value| value.unwrap_or(-1.0));
+            rows.push((number("bytes")?, number("gbps")?, row.text("detail").unwrap_or("").into()));
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    const SPELLINGS: [&str; 7] = [
+        "#bytes gbps detail\n1024 12.5 a, \"b\"\n# from here on\n\n#gbps bytes detail\n- 64 -\n",
+        "bytes\tgbps\tdetail\n1024\t12.500\ta, \"b\"\n64\t-\t-",
+        "\u{feff}bytes,gbps,detail\r\n1024,12.5,\"a, \"\"b\"\"\"\r\n,,\r\n64,,\r\n",
+        "sep=;\rNight run;;\r\"Bytes\";GBPS ;Detail;\r1.024;12,5;a, \"b\";\r64;-;-\r",
+        "#bytes,gbps,detail\n\"1,024\",1.25E+01,\"'a, \"\"b\"\"\",,\n64,-,-,,\n",
+        "bytes,gbps,detail\n1024,12.5,\"a, \"\"b\"\"\"\n\u{feff}#bytes gbps\n64 -\n",
+        r#"{"bytes":1024,"gbps":12.500,"detail":"a, \"b\""}
+           {"error":"stalled","status":4}
+           {"bytes":64,"gbps":null}"#,
+    ];
+
+    #[test]
+    fn every_spelling_and_encoding_reads_the_same() {
+        let expected = [(1024.0, 12.5, "a, \"b\"".to_owned()), (64.0, -1.0, String::new())];
+        for text in SPELLINGS {
+            assert_eq!(rows(text).unwrap(), expected, "{text}");
+            for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+                let wide: Vec<_> = [0xfeff].into_iter().chain(text.encode_utf16()).collect();
+                let wide: Vec<_> = wide.into_iter().flat_map(bytes).collect();
+                assert_eq!(rows(wide).unwrap(), expected, "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_malformed_line_is_named() {
+        for (text, complaint) in [
+            ("#bytes gbps\r\n\r\n64\r\n", "file, line 3: expected 2 fields"),
+            ("bytes,gbps\n64,1,5\n", "file, line 2: expected 2 fields"),
+            ("bytes,gbps\n64,\"1\n", "file, line 2: a quotation mark"),
+            ("bytes\tgbps\n64\t1,500\n", "file, line 2: gbps '1,500' could have"),
+            ("{\"bytes\":1}\n{\"bytes\":", "file, line 2: not a whole JSON object"),
+            ("64 1.5\n", "file, line 1: '64 1.5' comes before any header"),
+            ("PK\x03\x04\0", "file, line 1: this is not text"),
+            ("#bytes gbps\n", "file holds no records"),
+        ] {
+            let said = rows(text).unwrap_err().to_string();
+            assert!(said.starts_with(complaint), "{text:?}: {said}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_as_bad_input() {
+        for seed in 0..5000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut bytes = SPELLINGS[random.usize(..3)].as_bytes().to_vec();
+            for _ in 0..random.usize(1..6) {
+                let at = random.usize(..bytes.len());
+                bytes[at] = *random.choice(b"\",;\t\r\n #{'.0\xff\xc3").unwrap();
+            }
+            if let Err(failure) = rows([b"#bytes gbps\n", &bytes[..]].concat()) {
+                assert_eq!(failure.status, crate::Status::Usage, "seed {seed}");
+            }
+        }
+    }
+}
