@@ -1,0 +1,184 @@
+//! Completion queues: overrun, notification, and the freeing of slots by a poll.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::MaybeUninit;
+
+use rdma_sys::ibv_event_type::IBV_EVENT_CQ_ERR;
+use rdma_sys::ibv_wc_status::IBV_WC_SUCCESS;
+
+use super::{Adapter, Id};
+use crate::config::{Fault, fault, faults};
+use crate::events::Reporter;
+use crate::work::Completion;
+
+/// What polling a completion frees.
+#[derive(Clone, Copy)]
+pub(super) enum Frees {
+    /// The send slots of all work with a lower serial number.
+    Sends(u64),
+    Receive(Id),
+    Nothing,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Arming {
+    Unarmed,
+    Solicited,
+    Any,
+}
+
+pub(crate) struct Cq {
+    entries: VecDeque<(Completion, Frees)>,
+    capacity: usize,
+    overrun: bool,
+    arming: Arming,
+    /// A fault wants two entries swapped as soon as there are two.
+    owes_swap: bool,
+    channel: Option<Reporter>,
+    errors: Reporter,
+}
+
+impl Cq {
+    pub(crate) fn new(capacity: u32, channel: Option<Reporter>, errors: Reporter) -> Self {
+        let (entries, capacity) = (VecDeque::new(), capacity as usize);
+        let arming = Arming::Unarmed;
+        Self { entries, capacity, overrun: false, arming, owes_swap: false, channel, errors }
+    }
+
+    /// Says whether the entry fitted.
+    fn add(&mut self, completion: Completion, frees: Frees) -> bool {
+        let capacity = if fault(Fault::CqSmall) { self.capacity / 2 } else { self.capacity };
+        if self.overrun || self.entries.len() >= capacity {
+            if !self.overrun && !fault(Fault::OverrunSilent) {
+                self.overrun = true;
+                self.errors.raise(IBV_EVENT_CQ_ERR);
+            }
+            return false;
+        }
+        self.entries.push_back((completion, frees));
+        self.owes_swap |= faults().strikes(Fault::ReorderCompletion);
+        if self.owes_swap {
+            let last = self.entries.len() - 1;
+            let queue = |it: &Completion| (it.qp_num, it.opcode);
+            let mut earlier = self.entries.range(..last);
+            if let Some(other) = earlier.rposition(|it| queue(&it.0) == queue(&completion)) {
+                self.entries.swap(other, last);
+                self.owes_swap = false;
+            }
+        }
+        true
+    }
+
+    fn wants_event(&self, completion: &Completion, solicited: bool) -> bool {
+        match self.arming {
+            Arming::Any => true,
+            Arming::Solicited if completion.status != IBV_WC_SUCCESS => {
+                !fault(Fault::SolicitedErrorMissed)
+            }
+            Arming::Solicited => solicited && !fault(Fault::SolicitedMissed),
+            Arming::Unarmed => fault(Fault::UnarmedEvent),
+        }
+    }
+
+    fn notify(&self) {
+        if let Some(channel) = self.channel.as_ref().filter(|_| !faults().strikes(Fault::LoseEvent))
+        {
+            channel.notify();
+            if fault(Fault::DoubleEvent) {
+                channel.notify();
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Cqs {
+    by_id: BTreeMap<Id, Cq>,
+    pub(super) armed: usize,
+    pub(super) have_grown: bool,
+}
+
+impl Cqs {
+    pub(crate) fn insert(&mut self, id: Id, cq: Cq) {
+        self.by_id.insert(id, cq);
+    }
+
+    pub(crate) fn remove(&mut self, id: Id) {
+        self.set_arming(id, Arming::Unarmed);
+        self.by_id.remove(&id);
+    }
+
+    fn get(&mut self, id: Id) -> &mut Cq {
+        self.by_id.get_mut(&id).expect("the CQ was destroyed")
+    }
+
+    fn set_arming(&mut self, id: Id, arming: Arming) {
+        let before = std::mem::replace(&mut self.get(id).arming, arming);
+        self.armed += usize::from(arming != Arming::Unarmed);
+        self.armed -= usize::from(before != Arming::Unarmed);
+    }
+
+    /// Entries that are there already raise no event.
+    pub(super) fn arm(&mut self, id: Id, solicited_only: bool) {
+        let arming = if solicited_only { Arming::Solicited } else { Arming::Any };
+        if arming > self.get(id).arming {
+            self.set_arming(id, arming);
+        }
+    }
+
+    /// Says whether the CQ is still usable.
+    pub(super) fn push(
+        &mut self,
+        id: Id,
+        mut new: Completion,
+        frees: Frees,
+        solicited: bool,
+    ) -> bool {
+        if faults().strikes(Fault::LoseCompletion) {
+            return true;
+        }
+        new.wr_id ^= u64::from(faults().strikes(Fault::WrongId)) * 0x5a5a_0000_5a5a;
+        let cq = self.get(id);
+        if !cq.add(new, frees) {
+            return !cq.overrun;
+        }
+        if faults().strikes(Fault::RepeatCompletion) {
+            cq.entries.push_back((new, Frees::Nothing));
+        }
+        if cq.wants_event(&new, solicited) {
+            cq.notify();
+            self.set_arming(id, Arming::Unarmed);
+        }
+        self.have_grown = true;
+        true
+    }
+
+    /// Removes a queue pair's entries, and says how many of them were receives.
+    pub(super) fn purge(&mut self, id: Id, qp: u32) -> u32 {
+        let mut receives = 0;
+        self.get(id).entries.retain(|(completion, frees)| {
+            receives += u32::from(completion.qp_num == qp && matches!(frees, Frees::Receive(_)));
+            completion.qp_num != qp
+        });
+        receives
+    }
+}
+
+impl Adapter {
+    pub(crate) fn take_completions(
+        &mut self,
+        cq: Id,
+        into: &mut [MaybeUninit<Completion>],
+    ) -> usize {
+        for (count, place) in into.iter_mut().enumerate() {
+            let Some((completion, frees)) = self.core.cqs.get(cq).entries.pop_front() else {
+                return count;
+            };
+            place.write(completion);
+            if let Some(qp) = self.qps.get_mut(&completion.qp_num) {
+                qp.free(&mut self.core, frees);
+            }
+        }
+        into.len()
+    }
+}

@@ -1,0 +1,112 @@
+//! `ibv_modify_qp`: each transition needs some attributes, allows some more and refuses the rest.
+
+use rdma_sys::ibv_mtu::{IBV_MTU_256, IBV_MTU_4096};
+use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RESET, IBV_QPS_RTR, IBV_QPS_RTS};
+use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UD};
+use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
+
+use super::{Core, Qp};
+use crate::fabric::{PSN_MASK, Route};
+use crate::{Errno, require};
+
+macro_rules! masks {
+    ($($name:ident = $flag:ident,)*) => { $(const $name: u32 = ibv_qp_attr_mask::$flag.0;)* };
+}
+masks! {
+    STATE = IBV_QP_STATE,
+    CUR_STATE = IBV_QP_CUR_STATE,
+    ACCESS = IBV_QP_ACCESS_FLAGS,
+    PKEY = IBV_QP_PKEY_INDEX,
+    PORT = IBV_QP_PORT,
+    QKEY = IBV_QP_QKEY,
+    AV = IBV_QP_AV,
+    MTU = IBV_QP_PATH_MTU,
+    TIMEOUT = IBV_QP_TIMEOUT,
+    RETRY = IBV_QP_RETRY_CNT,
+    RNR_RETRY = IBV_QP_RNR_RETRY,
+    RQ_PSN = IBV_QP_RQ_PSN,
+    SQ_PSN = IBV_QP_SQ_PSN,
+    RD_ATOMIC = IBV_QP_MAX_QP_RD_ATOMIC,
+    DEST_RD_ATOMIC = IBV_QP_MAX_DEST_RD_ATOMIC,
+    RNR_TIMER = IBV_QP_MIN_RNR_TIMER,
+    DEST_QP = IBV_QP_DEST_QPN,
+}
+
+/// The required and the optional attributes of a transition that exists.
+fn rules(transport: u32, from: u32, to: u32) -> Option<(u32, u32)> {
+    let rc = |mask| if transport == IBV_QPT_RC { mask } else { 0 };
+    let (rights, path) =
+        if transport == IBV_QPT_UD { (QKEY, 0) } else { (ACCESS, AV | MTU | DEST_QP | RQ_PSN) };
+    let running = CUR_STATE | rights | rc(RNR_TIMER);
+    Some(match (from, to) {
+        (IBV_QPS_RESET, IBV_QPS_ERR) => return None,
+        (_, IBV_QPS_RESET | IBV_QPS_ERR) => (0, 0),
+        (IBV_QPS_RESET, IBV_QPS_INIT) => (PKEY | PORT | rights, 0),
+        (IBV_QPS_INIT, IBV_QPS_INIT) => (0, PKEY | PORT | rights),
+        (IBV_QPS_INIT, IBV_QPS_RTR) => (path | rc(DEST_RD_ATOMIC | RNR_TIMER), PKEY | rights),
+        (IBV_QPS_RTR, IBV_QPS_RTS) => {
+            (SQ_PSN | rc(TIMEOUT | RETRY | RNR_RETRY | RD_ATOMIC), running)
+        }
+        (IBV_QPS_RTS, IBV_QPS_RTS) => (0, running),
+        _ => return None,
+    })
+}
+
+impl Qp {
+    /// Changes nothing unless all is well.
+    pub(crate) fn modify(
+        &mut self,
+        core: &mut Core,
+        new: &ibv_qp_attr,
+        mask: u32,
+    ) -> Result<(), Errno> {
+        let has = |flag| mask & flag != 0;
+        let state = if has(STATE) { new.qp_state } else { self.attr.qp_state };
+        let rules = rules(self.setup.transport, self.attr.qp_state, state);
+        let (required, optional) = rules.ok_or(libc::EINVAL)?;
+        require(mask & !(STATE | optional) == required, libc::EINVAL)?;
+        let device = self.setup.device;
+        let port = if has(PORT) { device.port(new.port_num.into()) } else { Some(self.port) };
+        let port = port.ok_or(libc::EINVAL)?;
+        let in_range = (!has(PKEY) || usize::from(new.pkey_index) < port.pkeys().len())
+            && (!has(MTU) || (IBV_MTU_256..=IBV_MTU_4096).contains(&new.path_mtu))
+            && (!has(AV) || new.ah_attr.port_num == port.number)
+            && (!has(DEST_QP) || new.dest_qp_num <= PSN_MASK)
+            && (!has(TIMEOUT) || new.timeout < 32 && new.retry_cnt < 8 && new.rnr_retry < 8)
+            && (!has(RNR_TIMER) || new.min_rnr_timer < 32)
+            && (!has(RD_ATOMIC) || u32::from(new.max_rd_atomic) <= device.max_rd_atom)
+            && (!has(DEST_RD_ATOMIC) || u32::from(new.max_dest_rd_atomic) <= device.max_rd_atom);
+        require(in_range, libc::EINVAL)?;
+        if has(AV) {
+            self.route = Route::new(port, &new.ah_attr)?;
+        }
+        self.port = port;
+        self.store(new, mask);
+        match state {
+            IBV_QPS_RESET => self.reset(core),
+            IBV_QPS_ERR => self.enter_error(core),
+            IBV_QPS_INIT => core.wire.switch.place(self.number, port),
+            _ => {}
+        }
+        self.attr.qp_state = state;
+        self.attr.cur_qp_state = state;
+        Ok(())
+    }
+
+    /// From here on `rq_psn` and `sq_psn` advance with the traffic.
+    fn store(&mut self, new: &ibv_qp_attr, mask: u32) {
+        macro_rules! copy {
+            ($($flag:ident $field:ident,)*) => {
+                $(if mask & $flag != 0 { self.attr.$field = new.$field; })*
+            };
+        }
+        copy! {
+            ACCESS qp_access_flags, PKEY pkey_index, PORT port_num, QKEY qkey, AV ah_attr,
+            MTU path_mtu, TIMEOUT timeout, RETRY retry_cnt, RNR_RETRY rnr_retry, RQ_PSN rq_psn,
+            SQ_PSN sq_psn, RD_ATOMIC max_rd_atomic, DEST_RD_ATOMIC max_dest_rd_atomic,
+            RNR_TIMER min_rnr_timer, DEST_QP dest_qp_num,
+        }
+        self.attr.rq_psn &= PSN_MASK;
+        self.attr.sq_psn &= PSN_MASK;
+    }
+}

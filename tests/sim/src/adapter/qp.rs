@@ -1,0 +1,320 @@
+//! A queue pair's life: creation, completions, the error state, multicast and destruction.
+
+use std::sync::Arc;
+
+use rdma_sys::ibv_event_type::{IBV_EVENT_QP_FATAL, IBV_EVENT_QP_LAST_WQE_REACHED};
+use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET};
+use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
+use rdma_sys::ibv_wc_status::IBV_WC_WR_FLUSH_ERR;
+use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
+
+use super::cq::Frees;
+use super::progress::Turn;
+use super::requester::Requester;
+use super::responder::Responder;
+use super::{Adapter, Core, Id, ReceiveQueue};
+use crate::config::{Device, Fault, Port, fault, faults};
+use crate::events::Reporter;
+use crate::fabric::{Endpoint, Route};
+use crate::os::Nanos;
+use crate::work::{Completion, SIGNALED};
+use crate::{Errno, require, sink, verbs};
+
+const QPS_A_GROUP: usize = 240;
+
+/// What is fixed when a queue pair is made.
+pub(crate) struct QpSetup {
+    pub device: &'static Device,
+    pub transport: u32,
+    pub pd: Id,
+    pub send_cq: Id,
+    pub recv_cq: Id,
+    pub srq: Option<Id>,
+    pub cap: ibv_qp_cap,
+    pub signal_all: bool,
+    pub errors: Reporter,
+}
+
+pub(crate) struct Qp {
+    pub(super) number: u32,
+    pub(super) setup: QpSetup,
+    /// The state, and all that `ibv_modify_qp` has set.
+    pub attr: ibv_qp_attr,
+    pub(super) port: &'static Port,
+    pub(super) route: Route,
+    pub(super) receive_queue: Id,
+    pub(super) requester: Requester,
+    pub(super) responder: Responder,
+    /// It stands in a lane.
+    scheduled: bool,
+    /// At least as many as it has completions that are not yet polled.
+    unpolled: u64,
+    groups: u32,
+    /// On a sink, the send and receive queues, which count their own work.
+    pub sunk: Option<[Arc<sink::Queue>; 2]>,
+}
+
+/// What a device grants for the capabilities asked of it.
+pub(crate) fn grant(setup: &QpSetup) -> Result<ibv_qp_cap, Errno> {
+    let (device, mut cap) = (setup.device, setup.cap);
+    require([IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD].contains(&setup.transport), libc::EOPNOTSUPP)?;
+    if setup.srq.is_some() {
+        require(setup.transport != IBV_QPT_UC, libc::EINVAL)?;
+        (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
+    }
+    require(cap.max_send_wr.max(cap.max_recv_wr) <= device.max_qp_wr, libc::EINVAL)?;
+    require(cap.max_send_sge.max(cap.max_recv_sge) <= device.max_sge, libc::EINVAL)?;
+    cap.max_recv_wr = device.queue_depth(cap.max_recv_wr);
+    if fault(Fault::Inline928) {
+        return grant_like_mlx4(cap, setup.transport);
+    }
+    cap.max_send_wr = device.queue_depth(cap.max_send_wr);
+    if let Some(ceiling) = faults().number(Fault::InlineClamp) {
+        cap.max_inline_data = u64::from(cap.max_inline_data).min(ceiling) as u32;
+    }
+    require(cap.max_inline_data <= device.max_inline || fault(Fault::InlineAny), libc::EINVAL)?;
+    Ok(cap)
+}
+
+/// Slots are a power of two in size, and 2 KiB of them and one more are kept spare.
+fn grant_like_mlx4(mut cap: ibv_qp_cap, transport: u32) -> Result<ibv_qp_cap, Errno> {
+    let header = if transport == IBV_QPT_UD { 64 } else { 32 };
+    let inline = |slot: u32| slot - header - (slot - header).div_ceil(64) * 4;
+    let sges = |slot: u32| ((slot - header) / 16).min(32);
+    let fits = |&slot: &u32| inline(slot) >= cap.max_inline_data && sges(slot) >= cap.max_send_sge;
+    let slot = [64, 128, 256, 512, 1024].into_iter().find(fits).ok_or(libc::EINVAL)?;
+    let spare = 2048 / slot + 1;
+    cap.max_send_wr = (cap.max_send_wr + spare).next_power_of_two() - spare;
+    (cap.max_inline_data, cap.max_send_sge) = (inline(slot), sges(slot));
+    Ok(cap)
+}
+
+impl QpSetup {
+    fn dependencies(&self) -> impl Iterator<Item = Id> {
+        [self.pd, self.send_cq, self.recv_cq].into_iter().chain(self.srq)
+    }
+}
+
+impl Adapter {
+    /// Gives the new queue pair's number.
+    pub(crate) fn create_qp(&mut self, setup: QpSetup) -> Result<u32, Errno> {
+        if !setup.device.sink {
+            self.start_engine()?;
+        }
+        let core = &mut self.core;
+        let count = core.qps_per_device.entry(setup.device.guid()).or_default();
+        require(*count < setup.device.max_qp, libc::ENOMEM)?;
+        *count += 1;
+        setup.dependencies().for_each(|id| core.hold(id));
+        let receive_queue = setup.srq.unwrap_or_else(|| {
+            let (id, cap) = (core.new_id(), setup.cap);
+            let queue = ReceiveQueue::new(setup.pd, cap.max_recv_wr, cap.max_recv_sge, None);
+            core.receive_queues.insert(id, queue);
+            id
+        });
+        let number = core.wire.switch.new_qp_number();
+        let qp = Qp {
+            number,
+            attr: ibv_qp_attr { cap: setup.cap, ..verbs::blank() },
+            port: &setup.device.ports[0],
+            setup,
+            route: Route::default(),
+            receive_queue,
+            requester: Requester::default(),
+            responder: Responder::default(),
+            scheduled: false,
+            unpolled: 0,
+            groups: 0,
+            sunk: None,
+        };
+        self.qps.insert(number, Box::new(qp));
+        Ok(number)
+    }
+
+    pub(crate) fn destroy_qp(&mut self, number: u32) -> Result<(), Errno> {
+        let (qp, core) = self.qp(number);
+        require(qp.groups == 0, libc::EBUSY)?;
+        qp.reset(core);
+        qp.count_sunk_work(core);
+        qp.setup.dependencies().for_each(|id| core.release(id));
+        core.qps_per_device.entry(qp.setup.device.guid()).and_modify(|count| *count -= 1);
+        if qp.setup.srq.is_none() {
+            core.receive_queues.remove(&qp.receive_queue);
+        }
+        self.qps.remove(&number);
+        Ok(())
+    }
+
+    pub(crate) fn publish_counters(&mut self) {
+        self.core.counters.publish();
+    }
+
+    /// A group's name on a queue pair's port: Ethernet has no use for the LID.
+    fn group(&mut self, number: u32, gid: [u8; 16], lid: u16) -> Result<([u8; 16], u16), Errno> {
+        let (qp, _) = self.qp(number);
+        require(qp.setup.device.max_mcast_grp > 0, libc::EOPNOTSUPP)?;
+        require(qp.setup.transport == IBV_QPT_UD && Route::is_group(gid), libc::EINVAL)?;
+        require(qp.port.ethernet || (0xc000..0xffff).contains(&lid), libc::EINVAL)?;
+        Ok((gid, if qp.port.ethernet { 0 } else { lid }))
+    }
+
+    pub(crate) fn attach(&mut self, number: u32, gid: [u8; 16], lid: u16) -> Result<(), Errno> {
+        let group = self.group(number, gid, lid)?;
+        if !self.groups.contains_key(&group) {
+            let has_room =
+                self.groups.len() < self.qp(number).0.setup.device.max_mcast_grp as usize;
+            require(has_room && self.core.wire.switch.join_group(gid), libc::ENOMEM)?;
+        }
+        let members = self.groups.entry(group).or_default();
+        if !members.contains(&number) {
+            require(members.len() < QPS_A_GROUP, libc::ENOMEM)?;
+            members.push(number);
+            self.qp(number).0.groups += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn detach(&mut self, number: u32, gid: [u8; 16], lid: u16) -> Result<(), Errno> {
+        let group = self.group(number, gid, lid)?;
+        let members = self.groups.get_mut(&group).ok_or(libc::EINVAL)?;
+        members.remove(members.iter().position(|&it| it == number).ok_or(libc::EINVAL)?);
+        if members.is_empty() {
+            self.groups.remove(&group);
+            self.core.wire.switch.leave_group(gid);
+        }
+        self.qp(number).0.groups -= 1;
+        Ok(())
+    }
+}
+
+impl Qp {
+    pub(crate) const MAX_A_GROUP: i32 = QPS_A_GROUP as i32;
+
+    /// The bytes in a full packet.
+    pub(super) fn mtu(&self) -> u32 {
+        if self.setup.transport == IBV_QPT_UD { self.port.mtu } else { 128 << self.attr.path_mtu }
+    }
+
+    /// Where the queue pair that this one is connected to is.
+    pub(super) fn peer(&self, core: &Core) -> Option<Endpoint> {
+        core.wire.switch.locate(self.attr.dest_qp_num)
+    }
+
+    /// Makes sure that it gets a turn to send.
+    pub(super) fn schedule(&mut self, core: &mut Core) {
+        if !std::mem::replace(&mut self.scheduled, true) {
+            let to = self.peer(core).unwrap_or_default();
+            core.lanes
+                .entry((self.port.id, to.process, to.port))
+                .or_default()
+                .push_back(self.number);
+        }
+    }
+
+    pub(super) fn take_turn(&mut self, core: &mut Core, now: Nanos) -> Turn {
+        let turn = match self.send_reply(core, now) {
+            Turn::Idle => self.send_request(core, now),
+            turn => turn,
+        };
+        self.scheduled = !matches!(turn, Turn::Idle);
+        turn
+    }
+
+    pub(super) fn complete(
+        &mut self,
+        core: &mut Core,
+        new: Completion,
+        frees: Frees,
+        solicited: bool,
+    ) {
+        let is_send = matches!(frees, Frees::Sends(_));
+        let cq = if is_send { self.setup.send_cq } else { self.setup.recv_cq };
+        self.unpolled += 1;
+        if !core.cqs.push(cq, Completion { qp_num: self.number, ..new }, frees, solicited) {
+            core.doomed.push(self.number);
+        }
+    }
+
+    /// A failed request's completion. The fields that are undefined in one hold nonsense.
+    pub(super) fn failure(wr_id: u64, status: u32) -> Completion {
+        let (opcode, byte_len, vendor_err) = (0xdead, 0xdead_beef, 0x80 + status);
+        Completion { wr_id, status, opcode, byte_len, vendor_err, ..Completion::default() }
+    }
+
+    /// One of its completions has been polled.
+    pub(super) fn free(&mut self, core: &mut Core, frees: Frees) {
+        let freed = &mut self.requester.freed;
+        match frees {
+            Frees::Sends(_) if fault(Fault::SlotsLeak) => *freed += 1,
+            Frees::Sends(serial) => *freed = serial.max(*freed),
+            Frees::Receive(queue) => core.receive_queue(queue).slots_taken -= 1,
+            Frees::Nothing => self.unpolled += 1,
+        }
+        self.unpolled -= 1;
+    }
+
+    pub(super) fn fail_fatally(&mut self, core: &mut Core) {
+        if self.attr.qp_state != IBV_QPS_ERR {
+            self.setup.errors.raise(IBV_EVENT_QP_FATAL);
+            self.enter_error(core);
+        }
+    }
+
+    pub(super) fn enter_error(&mut self, core: &mut Core) {
+        let before = std::mem::replace(&mut self.attr.qp_state, IBV_QPS_ERR);
+        self.flush(core, !fault(Fault::NoFlush));
+        if before != IBV_QPS_ERR && self.setup.srq.is_some() {
+            self.setup.errors.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+        }
+    }
+
+    /// Empties both queues; only a faulty device does so without completions.
+    pub(super) fn flush(&mut self, core: &mut Core, with_completions: bool) {
+        while let Some((work, frees)) = self.requester.pop() {
+            let forgotten = work.request.flags & SIGNALED == 0 && fault(Fault::NoFlushUnsignalled);
+            if with_completions && !forgotten {
+                self.complete(
+                    core,
+                    Self::failure(work.request.id, IBV_WC_WR_FLUSH_ERR),
+                    frees,
+                    false,
+                );
+            }
+        }
+        let queue = core.receive_queue(self.receive_queue);
+        let posted =
+            if queue.is_shared() { Default::default() } else { std::mem::take(&mut queue.posted) };
+        for receive in self.responder.receive.take().into_iter().chain(posted) {
+            if with_completions {
+                let failure = Self::failure(receive.id, IBV_WC_WR_FLUSH_ERR);
+                self.complete(core, failure, Frees::Receive(self.receive_queue), false);
+            }
+        }
+    }
+
+    /// Discards all work and completions.
+    pub(super) fn reset(&mut self, core: &mut Core) {
+        let mut receives = u32::from(self.responder.receive.is_some());
+        if std::mem::take(&mut self.unpolled) > 0 {
+            receives += core.cqs.purge(self.setup.send_cq, self.number);
+            receives += core.cqs.purge(self.setup.recv_cq, self.number);
+        }
+        let queue = core.receive_queue(self.receive_queue);
+        queue.slots_taken -= receives;
+        if !queue.is_shared() {
+            queue.posted.clear();
+            queue.slots_taken = 0;
+        }
+        std::mem::take(&mut self.responder).abandon(core);
+        self.requester.reset();
+        self.attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, cap: self.setup.cap, ..verbs::blank() };
+    }
+
+    pub(super) fn count_sunk_work(&mut self, core: &mut Core) {
+        if let Some([sends, receives]) = &self.sunk {
+            let (sent, received) = (sends.take_tally(), receives.take_tally());
+            core.counters.sent(self.port, sent.0, sent.1);
+            core.counters.received(self.port, received.0, received.1);
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! The faults that can be asked for, and when each strikes. README.md describes them.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::profile::{number, scaled};
+use crate::{Errno, os};
+
+/// What a fault takes after `=`, with its default.
+#[derive(Clone, Copy)]
+enum Takes {
+    Nothing,
+    Number(u64),
+    /// A period, which cannot be zero.
+    Every(u64),
+    Range(u64, u64),
+    /// A percentage, kept in millionths of the whole.
+    Share(u64),
+    Verb,
+}
+
+macro_rules! faults {
+    ($($variant:ident $name:literal $takes:expr,)*) => {
+        #[derive(Clone, Copy, PartialEq)]
+        pub(crate) enum Fault { $($variant),* }
+        const KNOWN: &[(Fault, &str, Takes)] = {
+            use Takes::*;
+            &[$((Fault::$variant, $name, $takes)),*]
+        };
+    };
+}
+
+faults! {
+    NoKernel "no-kernel" Nothing,
+    NoDevice "no-device" Nothing,
+    NoNode "no-node" Nothing,
+    NoProvider "no-provider" Nothing,
+    NoSm "no-sm" Nothing,
+    DeadGid "dead-gid" Range(0, u64::MAX),
+    PcieSlow "pcie-slow" Nothing,
+    Memlock "memlock" Nothing,
+    Fail "fail" Verb,
+    Hang "hang" Verb,
+    Crash "crash" Verb,
+    Inline928 "inline-928" Nothing,
+    InlineClamp "inline-clamp" Number(64),
+    InlineAny "inline-any" Nothing,
+    InlineRefuse "inline-refuse" Range(65, u64::MAX),
+    InlineHang "inline-hang" Range(65, u64::MAX),
+    InlineError "inline-error" Range(65, u64::MAX),
+    InlineCorrupt "inline-corrupt" Range(65, u64::MAX),
+    InlineLate "inline-late" Range(1, u64::MAX),
+    InlineTruncate "inline-truncate" Nothing,
+    InlineLkey "inline-lkey" Nothing,
+    PollFull "poll-full" Every(50),
+    PollPastEnd "poll-past-end" Every(50),
+    PollNegative "poll-negative" Nothing,
+    PollBlocks "poll-blocks" Nothing,
+    LoseCompletion "lose-completion" Every(300),
+    RepeatCompletion "repeat-completion" Every(300),
+    ReorderCompletion "reorder-completion" Every(10),
+    WrongId "wrong-id" Every(300),
+    WrongLength "wrong-length" Every(300),
+    CqSmall "cq-small" Nothing,
+    OverrunSilent "overrun-silent" Nothing,
+    SqOverwrite "sq-overwrite" Nothing,
+    RqOverwrite "rq-overwrite" Nothing,
+    SrqOverwrite "srq-overwrite" Nothing,
+    BadWr "bad-wr" Nothing,
+    QueueShort "queue-short" Nothing,
+    UnsignalledCompletes "unsignalled-completes" Nothing,
+    SlotsLeak "slots-leak" Nothing,
+    RnrGivesUp "rnr-gives-up" Nothing,
+    RnrNoResend "rnr-no-resend" Nothing,
+    RnrLimitIgnored "rnr-limit-ignored" Nothing,
+    RetryLimitIgnored "retry-limit-ignored" Nothing,
+    Retry7Forever "retry-7-forever" Nothing,
+    NoFlush "no-flush" Nothing,
+    NoFlushUnsignalled "no-flush-unsignalled" Nothing,
+    NoFlushLate "no-flush-late" Nothing,
+    LoseEvent "lose-event" Every(1),
+    DoubleEvent "double-event" Nothing,
+    UnarmedEvent "unarmed-event" Nothing,
+    SolicitedMissed "solicited-missed" Nothing,
+    SolicitedErrorMissed "solicited-error-missed" Nothing,
+    ChannelBlocks "channel-blocks" Nothing,
+    DestroyUnacked "destroy-unacked" Nothing,
+    AckIgnored "ack-ignored" Nothing,
+    AsyncEvent "async-event" Number(99),
+    PortDown "port-down" Nothing,
+    DeviceFatal "device-fatal" Nothing,
+    QpFatal "qp-fatal" Nothing,
+    ErrorCompletion "error-completion" Number(21),
+    CableCut "cable-cut" Nothing,
+    DropLarge "drop-large" Number(1024),
+    FlipBit "flip-bit" Every(100),
+    Loss "loss" Share(10_000),
+    Retransmit "retransmit" Every(100),
+}
+
+/// The calls that `fail`, `hang` and `crash` can name, less their `ibv_`.
+const VERBS: &str = "get_device_list open_device close_device query_device query_port query_gid \
+    query_gid_table query_pkey alloc_pd dealloc_pd alloc_td dealloc_td alloc_parent_domain reg_mr \
+    dereg_mr create_comp_channel destroy_comp_channel create_cq destroy_cq create_qp modify_qp \
+    query_qp destroy_qp create_srq modify_srq query_srq destroy_srq create_ah destroy_ah \
+    attach_mcast detach_mcast post_send post_recv post_srq_recv poll_cq req_notify_cq \
+    get_cq_event get_async_event";
+
+macro_rules! errnos {
+    ($($name:ident)*) => { &[$((stringify!($name), libc::$name)),*] };
+}
+const ERRNOS: &[(&str, Errno)] = errnos![
+    EPERM ENOENT EINTR EIO EAGAIN ENOMEM EACCES EFAULT EBUSY ENODEV EINVAL EMFILE ENOSPC ENOSYS
+    ENODATA EOPNOTSUPP ENETUNREACH EHOSTUNREACH ETIMEDOUT
+];
+
+struct Chosen {
+    fault: Fault,
+    /// A number twice, or the ends of a range: for a verb, of the calls affected.
+    values: (u64, u64),
+    verb: String,
+    errno: Errno,
+    /// Messages that pass before it begins.
+    after: u64,
+    occasions: AtomicU64,
+}
+
+impl Chosen {
+    fn covers(&self, value: u64) -> bool {
+        (self.values.0..=self.values.1).contains(&value)
+    }
+
+    /// Counts an occasion, and gives its number from 1.
+    fn occasion(&self) -> u64 {
+        self.occasions.fetch_add(1, Relaxed) + 1
+    }
+}
+
+pub(crate) struct Faults {
+    chosen: Vec<Chosen>,
+    messages: AtomicU64,
+}
+
+impl Faults {
+    pub(super) fn parse(list: &str) -> Result<Self, String> {
+        let words = list.split(',').map(str::trim).filter(|word| !word.is_empty());
+        let chosen = words.map(|word| choose(word).map_err(|why| format!("in '{word}': {why}")));
+        Ok(Self { chosen: chosen.collect::<Result<_, _>>()?, messages: AtomicU64::new(0) })
+    }
+
+    /// Counts a message sent, or received from another process, towards `@N`.
+    pub(crate) fn count_message(&self) {
+        self.messages.fetch_add(1, Relaxed);
+    }
+
+    fn begun(&self) -> impl Iterator<Item = &Chosen> {
+        let begun = |it: &&Chosen| it.after == 0 || self.messages.load(Relaxed) > it.after;
+        self.chosen.iter().filter(begun)
+    }
+
+    fn instances(&self, fault: Fault) -> impl Iterator<Item = &Chosen> {
+        self.begun().filter(move |chosen| chosen.fault == fault)
+    }
+
+    /// The argument of a fault that has begun.
+    pub(crate) fn number(&self, fault: Fault) -> Option<u64> {
+        self.instances(fault).next().map(|chosen| chosen.values.0)
+    }
+
+    pub(crate) fn covers(&self, fault: Fault, value: u64) -> bool {
+        self.instances(fault).any(|chosen| chosen.covers(value))
+    }
+
+    /// Counts an occasion for a periodic fault, and says whether it is the Nth.
+    pub(crate) fn strikes(&self, fault: Fault) -> bool {
+        self.instances(fault).any(|chosen| chosen.occasion() % chosen.values.0 == 0)
+    }
+
+    /// The argument of a fault that happens once, the first time that it is asked for.
+    pub(crate) fn once(&self, fault: Fault) -> Option<u64> {
+        self.instances(fault).find(|chosen| chosen.occasion() == 1).map(|chosen| chosen.values.0)
+    }
+
+    /// Called on entry to a verb, which fails, hangs or crashes here if it is to.
+    pub(crate) fn enter(&self, verb: &str) -> Result<(), Errno> {
+        let mut result = Ok(());
+        for chosen in self.begun().filter(|it| it.verb == verb && it.covers(it.occasion())) {
+            match chosen.fault {
+                Fault::Hang => os::hang(),
+                Fault::Crash => os::crash(),
+                _ => result = Err(chosen.errno),
+            }
+        }
+        result
+    }
+}
+
+fn choose(word: &str) -> Result<Chosen, String> {
+    let (word, after) = word.split_once('@').unwrap_or((word, "0"));
+    let (name, argument) = word.split_once('=').map_or((word, None), |(n, a)| (n, Some(a)));
+    let &(fault, _, takes) = KNOWN.iter().find(|known| known.1 == name).ok_or_else(|| {
+        let names: Vec<_> = KNOWN.iter().map(|known| known.1).collect();
+        format!("no such fault; there are {}", names.join(", "))
+    })?;
+    let (mut verb, mut errno) = (String::new(), 0);
+    let twice = |value| (value, value);
+    let values = match (takes, argument) {
+        (Takes::Nothing, None) => twice(0),
+        (Takes::Nothing, Some(_)) => return Err("this fault takes no argument".into()),
+        (Takes::Number(value) | Takes::Every(value) | Takes::Share(value), None) => twice(value),
+        (Takes::Number(_), Some(text)) => twice(number(text)?),
+        (Takes::Every(_), Some(text)) => twice(number::<std::num::NonZeroU64>(text)?.get()),
+        (Takes::Share(_), Some(text)) => twice(scaled(text.trim_end_matches('%'), 1e4)?),
+        (Takes::Range(low, high), None) => (low, high),
+        (Takes::Range(..), Some(text)) => range(text)?,
+        (Takes::Verb, text) => {
+            let mut parts = text.unwrap_or_default().splitn(2 + (name == "fail") as usize, ':');
+            verb = verb_named(parts.next().unwrap_or_default())?;
+            if fault == Fault::Fail {
+                errno = errno_named(parts.next().ok_or("expected fail=VERB:ERRNO[:CALLS]")?)?;
+            }
+            range(parts.next().unwrap_or("1-"))?
+        }
+    };
+    Ok(Chosen { fault, values, verb, errno, after: number(after)?, occasions: AtomicU64::new(0) })
+}
+
+/// `A`, `A-B` or `A-`.
+fn range(text: &str) -> Result<(u64, u64), String> {
+    let (low, high) = text.split_once('-').unwrap_or((text, text));
+    let (low, high) = (number(low)?, if high.is_empty() { u64::MAX } else { number(high)? });
+    if low <= high { Ok((low, high)) } else { Err(format!("the range {text} is empty")) }
+}
+
+fn verb_named(text: &str) -> Result<String, String> {
+    let name = text.strip_prefix("ibv_").unwrap_or(text);
+    let verb = VERBS.split(' ').find(|verb| *verb == name);
+    verb.map(String::from).ok_or_else(|| format!("'{text}' is not one of the verbs {VERBS}"))
+}
+
+fn errno_named(text: &str) -> Result<Errno, String> {
+    let named = ERRNOS.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|it| it.1);
+    let errno = named.or(text.parse().ok()).filter(|errno| *errno > 0);
+    errno.ok_or_else(|| format!("'{text}' is not a known errno; give its number"))
+}

@@ -1,0 +1,156 @@
+//! The operating system's calls that the standard library lacks.
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::atomic::AtomicU32;
+use std::{io, mem, ptr};
+
+use crate::Errno;
+
+/// Nanoseconds, as a span or on the monotonic clock that all processes share.
+pub(crate) type Nanos = u64;
+pub(crate) const MICROSECOND: Nanos = 1_000;
+pub(crate) const MILLISECOND: Nanos = 1_000_000;
+pub(crate) const SECOND: Nanos = 1_000_000_000;
+pub(crate) const NEVER: Nanos = Nanos::MAX;
+
+pub(crate) fn now() -> Nanos {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+/// Sleeps while `word` holds `seen`, until `deadline` at the latest.
+pub(crate) fn futex_wait(word: &AtomicU32, seen: u32, deadline: Nanos) {
+    let span = deadline.saturating_sub(now()).min(3600 * SECOND);
+    let span = libc::timespec { tv_sec: (span / SECOND) as _, tv_nsec: (span % SECOND) as _ };
+    // SAFETY: both pointers outlive the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, seen, &span) };
+}
+
+pub(crate) fn futex_wake(word: &AtomicU32) {
+    // SAFETY: the kernel uses only the word's address.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, c_int::MAX) };
+}
+
+pub(crate) fn errno() -> Errno {
+    io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)
+}
+
+pub(crate) fn set_errno(errno: Errno) {
+    // SAFETY: libc returns this thread's errno.
+    unsafe { *libc::__errno_location() = errno };
+}
+
+pub(crate) fn exit_now(status: c_int) -> ! {
+    loop {
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::syscall(libc::SYS_exit_group, status) };
+    }
+}
+
+pub(crate) fn hang() -> ! {
+    loop {
+        std::thread::sleep(std::time::Duration::from_secs(3600));
+    }
+}
+
+/// Dies of a segmentation fault, leaving no core file.
+pub(crate) fn crash() -> ! {
+    // SAFETY: the one pointer is to a live value.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
+        libc::raise(libc::SIGSEGV);
+    }
+    std::process::abort()
+}
+
+pub(crate) fn eventfd() -> Result<File, Errno> {
+    // SAFETY: the call takes no pointer.
+    let fd = unsafe { libc::eventfd(0, libc::EFD_CLOEXEC) };
+    // SAFETY: a new descriptor has no other owner.
+    if fd < 0 { Err(errno()) } else { Ok(unsafe { File::from_raw_fd(fd) }) }
+}
+
+pub(crate) fn is_nonblocking(file: &File) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETFL) & libc::O_NONBLOCK != 0 }
+}
+
+pub(crate) fn wait_readable(file: &File) {
+    let mut entry = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: `entry` is an array of one.
+    unsafe { libc::poll(&mut entry, 1, -1) };
+}
+
+/// Takes (`F_SETLK`) or asks after (`F_GETLK`) a lock on one byte; says whether it is held.
+pub(crate) fn byte_lock(file: &File, command: c_int, byte: u32) -> bool {
+    let mut lock = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: byte.into(),
+        l_len: 1,
+        l_pid: 0,
+    };
+    // SAFETY: `lock` is what both commands take.
+    let result = unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) };
+    result == 0 && c_int::from(lock.l_type) != libc::F_UNLCK
+}
+
+pub(crate) fn page_size() -> u64 {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+pub(crate) fn is_mapped(page: u64, bytes: u64) -> bool {
+    // SAFETY: this advice changes no contents, and fails on a hole.
+    unsafe { libc::madvise(page as *mut c_void, bytes as usize, libc::MADV_NORMAL) == 0 }
+}
+
+pub(crate) fn memlock_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    limit.rlim_cur
+}
+
+/// A thread that takes none of the program's signals, and leaves nothing on the heap once joined.
+pub(crate) struct Thread(libc::pthread_t);
+
+impl Thread {
+    pub(crate) fn spawn(body: extern "C" fn(*mut c_void) -> *mut c_void) -> Result<Self, Errno> {
+        // SAFETY: zeroes are valid for these C types, and every pointer is to a live local.
+        unsafe {
+            let (mut all, mut before, mut id) = mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+            let errno = libc::pthread_create(&mut id, ptr::null(), body, ptr::null_mut());
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+            if errno == 0 { Ok(Self(id)) } else { Err(errno) }
+        }
+    }
+
+    pub(crate) fn join(self) {
+        // SAFETY: the thread is joinable, and `self` is consumed.
+        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
+    }
+}
+
+/// Asks for exact timers and a short time slice, with which Linux 6.12 and later let this thread
+/// preempt a spinning one as soon as it wakes. Failure only costs time.
+pub(crate) fn wake_promptly() {
+    // SAFETY: zeroes are a valid `sched_attr`, which the kernel only reads.
+    unsafe {
+        let mut attr: libc::sched_attr = mem::zeroed();
+        attr.size = size_of::<libc::sched_attr>() as u32;
+        attr.sched_nice = libc::getpriority(libc::PRIO_PROCESS, 0);
+        attr.sched_runtime = 100 * MICROSECOND;
+        // Valgrind checks the length of the newest layout, which is longer.
+        libc::syscall(libc::SYS_sched_setattr, 0, &[attr, mem::zeroed()], 0);
+        libc::prctl(libc::PR_SET_TIMERSLACK, 1usize, 0usize, 0usize, 0usize);
+        libc::prctl(libc::PR_SET_NAME, c"rdma-sim".as_ptr(), 0usize, 0usize, 0usize);
+    }
+}

@@ -1,0 +1,135 @@
+//! The classic posting calls, which take a linked list.
+
+use std::ffi::c_int;
+
+use rdma_sys::ibv_qp_type::IBV_QPT_UD;
+use rdma_sys::{ibv_recv_wr, ibv_send_wr, ibv_sge};
+
+use super::domain::Ah;
+use super::qp::Qp;
+use super::srq::Srq;
+use crate::Errno;
+use crate::adapter::{self, Adapter, Request};
+use crate::config::{Fault, fault, faults};
+use crate::work::{Op, array};
+
+/// What send and receive work requests have in common.
+pub(super) trait Listed: Sized {
+    fn next(&self) -> Option<&Self>;
+    fn sges(&self) -> &[ibv_sge];
+    fn length(&self) -> u32;
+}
+
+macro_rules! listed {
+    ($($name:ident)*) => {$(
+        impl Listed for $name {
+            #[inline(always)]
+            fn next(&self) -> Option<&Self> {
+                // SAFETY: the program passes a well-formed list.
+                unsafe { self.next.as_ref() }
+            }
+
+            #[inline(always)]
+            fn sges(&self) -> &[ibv_sge] {
+                // SAFETY: the program passes an array of that length.
+                unsafe { array(self.sg_list, self.num_sge.max(0) as usize) }
+            }
+
+            #[inline(always)]
+            fn length(&self) -> u32 {
+                // SAFETY: the program passes an array of that length. Volatile reads keep the
+                // loop from being unrolled, which would cost the common case its registers.
+                let length = |index| unsafe { (&raw const (*self.sg_list.add(index)).length).read_volatile() };
+                if self.num_sge == 1 {
+                    return length(0);
+                }
+                (0..self.num_sge.max(0) as usize).fold(0, |sum, index| sum.wrapping_add(length(index)))
+            }
+        }
+    )*};
+}
+listed!(ibv_send_wr ibv_recv_wr);
+
+/// Posts a list up to the first request that is refused, which `bad` then names.
+fn post_list<W: Listed>(
+    verb: &str,
+    first: &W,
+    bad: &mut *const W,
+    mut post: impl FnMut(&mut Adapter, &W) -> Result<(), Errno>,
+) -> c_int {
+    let result = faults().enter(verb).map_err(|errno| (first, errno)).and_then(|()| {
+        adapter::with(|adapter| {
+            let mut list = std::iter::successors(Some(first), |wr| wr.next());
+            let result = list.try_for_each(|wr| post(adapter, wr).map_err(|errno| (wr, errno)));
+            if verb == "post_send" {
+                adapter.progress();
+            }
+            result
+        })
+    });
+    let Err((refused, errno)) = result else { return 0 };
+    *bad = match fault(Fault::BadWr) {
+        false => refused,
+        true if std::ptr::eq(refused, first) => std::ptr::null(),
+        true => first,
+    };
+    errno
+}
+
+fn request(wr: &ibv_send_wr, is_datagram: bool) -> Result<Request, Errno> {
+    let op = Op::from_opcode(wr.opcode).ok_or(libc::EINVAL)?;
+    let (id, flags, sges) = (wr.wr_id, wr.send_flags, wr.sges().to_vec());
+    let mut request = Request { id, op, flags, sges, ..Request::default() };
+    // SAFETY: the transport and the opcode say which members of the unions are in use.
+    unsafe {
+        if op.has_immediate() {
+            request.immediate = wr.imm_data_invalidated_rkey_union.imm_data;
+        }
+        if is_datagram && op.is_send() {
+            let to = wr.wr.ud;
+            request.datagram = to.ah.cast::<Ah>().as_ref().map(|ah| ah.datagram_to(to.remote_qpn));
+            request.key = to.remote_qkey;
+        } else if op.is_atomic() {
+            let atomic = wr.wr.atomic;
+            (request.address, request.key) = (atomic.remote_addr, atomic.rkey);
+            (request.compare_add, request.swap) = (atomic.compare_add, atomic.swap);
+        } else if !op.is_send() {
+            (request.address, request.key) = (wr.wr.rdma.remote_addr, wr.wr.rdma.rkey);
+        }
+    }
+    request.copy_inline();
+    Ok(request)
+}
+
+pub(super) extern "C" fn post_send(
+    qp: &Qp,
+    first: &ibv_send_wr,
+    bad: &mut *const ibv_send_wr,
+) -> c_int {
+    let is_datagram = qp.base.qp_base.qp_type == IBV_QPT_UD;
+    post_list("post_send", first, bad, |adapter, wr| {
+        let (qp, core) = adapter.qp(qp.number());
+        qp.post_sends(core, &mut [request(wr, is_datagram)?])
+    })
+}
+
+pub(super) extern "C" fn post_recv(
+    qp: &Qp,
+    first: &ibv_recv_wr,
+    bad: &mut *const ibv_recv_wr,
+) -> c_int {
+    post_list("post_recv", first, bad, |adapter, wr| {
+        let (qp, core) = adapter.qp(qp.number());
+        qp.post_receive(core, wr.wr_id, wr.sges())
+    })
+}
+
+pub(super) extern "C" fn post_srq_recv(
+    srq: &Srq,
+    first: &ibv_recv_wr,
+    bad: &mut *const ibv_recv_wr,
+) -> c_int {
+    post_list("post_srq_recv", first, bad, |adapter, wr| {
+        adapter.core.receive_queue(srq.base.handle).post(wr.wr_id, wr.sges())
+    })
+}
