@@ -23,7 +23,8 @@ fn via_passes_input_output_and_status(rig: &Rig) {
 
 on!(signals_reach_a_command: sim, rxe);
 fn signals_reach_a_command(rig: &Rig) {
-    let catcher = "trap 'echo woken' CONT; echo ready $$; while :; do sleep 0.1; done";
+    // It starts no child: a shell that is waiting in vfork does not show as stopped.
+    let catcher = "trap 'echo woken' CONT; echo ready $$; while :; do :; done";
     for signal in [Signal::Int, Signal::Kill] {
         let process = rig.b.spawn(format!("sh -c \"{catcher}\""));
         process.wait_for("\n");
