@@ -1,7 +1,9 @@
 //! Turning a refusal from verbs into its cause and its remedy.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use super::{Port, entries, read};
 use crate::text::{bytes, join};
@@ -12,6 +14,9 @@ use crate::{Failure, Result, os};
 const MAKE_SOFT_ROCE: &str = "load the adapter's driver, or make a Soft-RoCE device, as root:\n\
     modprobe rdma_rxe\n\
     rdma link add rxe0 type rxe netdev eth0    (with your own interface for eth0)";
+
+const OPENING: &str = "opening";
+const NO_ACTIVE_PORT: &str = "no active port: ";
 
 const RAISE_MEMLOCK: &str = "run 'ulimit -l unlimited' first; for that, put '* - memlock unlimited' in\n\
     /etc/security/limits.conf, LimitMEMLOCK=infinity in a systemd unit,\n\
@@ -56,7 +61,7 @@ pub fn kernel_devices() -> Vec<String> {
 }
 
 /// The name of a device's node in /dev/infiniband, which need not exist.
-pub fn node_of(device: &str) -> Option<String> {
+fn node_of(device: &str) -> Option<String> {
     let nodes = verbs::sysfs_root().join("class/infiniband_verbs");
     let is_own = |node: &String| read(&nodes.join(node).join("ibdev")).as_deref() == Some(device);
     entries(&nodes).into_iter().find(is_own)
@@ -109,7 +114,7 @@ pub(super) fn cannot_open(device: &Listed, error: verbs::Error) -> Failure {
             .remedy(format!("give this user, or this container, access to /dev/infiniband/{node}")),
         _ => error.into(),
     };
-    failure.during(format_args!("opening {name}"))
+    failure.during(format_args!("{OPENING} {name}"))
 }
 
 pub(super) fn unknown_device(name: &str, ports: &[Port]) -> Failure {
@@ -141,8 +146,42 @@ pub fn inactive(ports: &[Port]) -> Failure {
     } else {
         "check the cable and the switch; on Ethernet, bring the interface up (ip link set NAME up)"
     };
-    let cause = format!("no active port: {}", join(ports.iter().map(describe), ", "));
+    let cause = format!("{NO_ACTIVE_PORT}{}", join(ports.iter().map(describe), ", "));
     Failure::could_not_start(cause).during("finding a port").remedy(remedy)
+}
+
+/// Why one port, among others that may be active, is not.
+pub fn why_inactive(port: &Port) -> Failure {
+    let Failure { cause, remedy, .. } = inactive(std::slice::from_ref(port));
+    Failure::could_not_start(cause.trim_start_matches(NO_ACTIVE_PORT)).remedy(remedy)
+}
+
+/// What is in the way of a device or port that gave `failure`: whether it is `present`, its
+/// `node`, or its `provider`.
+pub fn obstacle(name: &str, failure: &Failure) -> &'static str {
+    let device = name.split(':').next().unwrap_or(name);
+    let folder = verbs::sysfs_root().join("class/infiniband").join(name.replace(':', "/ports/"));
+    let has_node =
+        node_of(device).is_some_and(|node| Path::new("/dev/infiniband").join(node).exists());
+    match folder.exists() {
+        false => "present",
+        true if has_node && !failure.step.starts_with(OPENING) => "provider",
+        true => "node",
+    }
+}
+
+/// Runs `work` on a thread of its own, which is abandoned if a driver holds it beyond `timeout`.
+pub fn within<T: Send + 'static>(
+    timeout: Duration,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, answer) = mpsc::channel();
+    let started = thread::Builder::new().spawn(move || drop(sender.send(work())));
+    started.map_err(|error| Failure::could_not_start(error).during("starting a thread"))?;
+    answer.recv_timeout(timeout).unwrap_or_else(|_| {
+        Err(Failure::could_not_start(format!("the driver did not answer in {timeout:?}"))
+            .remedy("see the kernel's log (dmesg); the adapter may need a reset"))
+    })
 }
 
 /// Why a port has no address to use.

@@ -23,6 +23,7 @@ pub struct Row<'a> {
     fields: Vec<Cow<'a, str>>,
     lines: &'a Lines,
     decimal_mark: &'a Cell<Option<char>>,
+    semicolons: bool,
 }
 
 impl Row<'_> {
@@ -47,7 +48,10 @@ impl Row<'_> {
             let mut texts = reals.filter_map(|name| self.text(name));
             self.decimal_mark.set(texts.find_map(number::evident_mark));
         }
-        let value = number::parse(text, WHOLE.contains(&column), self.decimal_mark.get());
+        // A spreadsheet puts semicolons between fields because its numbers have commas.
+        let mark =
+            self.decimal_mark.get().or((self.semicolons && text.contains(',')).then_some(','));
+        let value = number::parse(text, WHOLE.contains(&column), mark);
         value.map(Some).map_err(|why| self.wrong(format_args!("{column} '{}' {why}", brief(text))))
     }
 
@@ -85,7 +89,8 @@ pub fn read(mut lines: Lines, mut each: impl FnMut(&Row) -> Result<()>) -> Resul
         } else if is_blank_or_comment(&line) {
         } else if let Some(header) = &header {
             let fields = header.fields(&line).map_err(|why| lines.wrong(why))?;
-            each(&Row { columns: &header.columns, fields, lines, decimal_mark })?;
+            let semicolons = header.delimiter == Some(';');
+            each(&Row { columns: &header.columns, fields, lines, decimal_mark, semicolons })?;
             any = true;
         } else {
             titles += 1;
@@ -124,7 +129,8 @@ fn from_json(line: &str, lines: &Lines, each: &mut impl FnMut(&Row) -> Result<()
     };
     let members = record.0.into_iter().map(|(name, value)| (name.into_owned(), field(value)));
     let (columns, fields): (Vec<_>, _) = members.unzip();
-    each(&Row { columns: &columns, fields, lines, decimal_mark: &Cell::new(Some('.')) })?;
+    let decimal_mark = &Cell::new(Some('.'));
+    each(&Row { columns: &columns, fields, lines, decimal_mark, semicolons: false })?;
     Ok(true)
 }
 

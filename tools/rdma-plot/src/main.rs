@@ -1,0 +1,93 @@
+//! rdma-plot: what do these records look like?
+//!
+//! Records are gathered into one of three charts, which `terminal` or `svg` then draws.
+
+mod axis;
+mod bars;
+mod curves;
+mod gather;
+mod heat;
+mod svg;
+mod terminal;
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use argh::{ArgsInfo, FromArgs};
+use common::cli::{self, units};
+use common::{Failure, Result, Status, os, record};
+
+const WIDTHS: std::ops::RangeInclusive<usize> = 40..=2000;
+
+/// Draws records: a sweep over size, intervals over time, a histogram, or a mesh as a heat map.
+#[derive(FromArgs, ArgsInfo)]
+struct Options {
+    /// what to draw: Y alone, or X,Y with any number of Y (default: chosen from the records)
+    #[argh(option, arg_name = "list", from_str_fn(units::list))]
+    columns: Option<Vec<String>>,
+    /// write SVG to standard output
+    #[argh(switch)]
+    svg: bool,
+    /// use only ASCII (default: unless the locale is UTF-8)
+    #[argh(switch)]
+    ascii: bool,
+    /// characters across, 40 to 2000 (default: the terminal's, or 80)
+    #[argh(option, arg_name = "n", from_str_fn(width))]
+    width: Option<usize>,
+    /// lines for a curve or a histogram, 5 to 200 (default: 16)
+    #[argh(option, arg_name = "n", default = "16", from_str_fn(height))]
+    height: usize,
+    /// records in any format; several files overlay (default: standard input)
+    #[argh(positional)]
+    file: Vec<String>,
+}
+
+fn width(text: &str) -> Result<usize, String> {
+    units::number::<_, { *WIDTHS.start() as u64 }, { *WIDTHS.end() as u64 }>(text)
+}
+
+fn height(text: &str) -> Result<usize, String> {
+    units::number::<_, 5, 200>(text)
+}
+
+enum Chart {
+    Curves(curves::Curves),
+    Bars(bars::Bars),
+    Heat(heat::Heat),
+}
+
+fn main() -> ExitCode {
+    cli::main("rdma-plot", |options| Ok(run(options)?))
+}
+
+fn run(mut options: Options) -> Result<Status> {
+    if options.svg && (options.ascii || options.width.is_some()) {
+        return Err(Failure::usage("--ascii and --width are for the terminal, not --svg"));
+    }
+    if options.file.is_empty() {
+        if io::stdin().is_terminal() {
+            return Err(Failure::usage("no records: name a file, or pipe a tool's output in"));
+        }
+        options.file.push("-".into());
+    }
+    let columns = options.columns.iter().flatten().map(|name| name.to_lowercase());
+    let chart = gather::chart(&options.file, &columns.collect::<Vec<_>>(), options.height)?;
+    record::write_stdout(&match options.svg {
+        true => svg::draw(&chart, options.height),
+        false => terminal::draw(&chart, &screen(&options)),
+    })?;
+    Ok(Status::Yes)
+}
+
+fn screen(options: &Options) -> terminal::Screen {
+    let set = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(set).unwrap_or_default();
+    let width = options.width.or_else(|| set("COLUMNS")?.parse().ok()).or_else(os::terminal_width);
+    terminal::Screen {
+        width: width.unwrap_or(80).clamp(*WIDTHS.start(), *WIDTHS.end()),
+        height: options.height,
+        unicode: !options.ascii && locale.to_lowercase().replace('-', "").contains("utf8"),
+        colour: record::in_colour(),
+    }
+}
