@@ -20,6 +20,11 @@ declare -A PACKAGES=(
 
 say() { echo "${0##*/}: $*" >&2; }
 
+misuse() {
+    say "$*; see --help"
+    exit 2
+}
+
 # Prints the comment at the top of the running script.
 usage() { sed -n '1d; /^#/!q; s/^# \?//p' "$0"; }
 

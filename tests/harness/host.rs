@@ -1,6 +1,7 @@
 //! A place to run commands: a simulated host, a lab guest, or this machine as it is.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,8 +39,13 @@ impl Host {
         assert!(library.exists(), "{library:?} was not built; is rdma-sim in RDMA_TEST_PACKAGES?");
         let fabric = self.scratch().join("fabric");
         fs::create_dir_all(&fabric).expect("the scratch folder is writable");
+        // LD_PRELOAD cannot hold a space, which the checkout's path may.
+        let link = fabric.join("librdma_sim.so");
+        if !link.exists() {
+            symlink(library, &link).expect("the scratch folder is writable");
+        }
         let variables = BTreeMap::from([
-            ("LD_PRELOAD", library.display().to_string()),
+            ("LD_PRELOAD", link.display().to_string()),
             ("RDMA_SIM_FABRIC", fabric.display().to_string()),
             ("RDMA_SIM_HOST", number.to_string()),
         ]);
