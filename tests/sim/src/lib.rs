@@ -9,6 +9,8 @@ mod events;
 mod fabric;
 mod os;
 mod sink;
+#[cfg(test)]
+mod tests;
 mod verbs;
 mod work;
 

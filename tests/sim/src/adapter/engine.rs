@@ -26,6 +26,8 @@ const NAP: Nanos = 250 * MICROSECOND;
 const EARLY: Nanos = 100 * MICROSECOND;
 /// How long after a poll the program is trusted to poll again.
 const ATTENTION: Nanos = MILLISECOND;
+/// How long a peer is given to answer a WRITE with one of its own.
+const ANSWER: Nanos = 2 * MILLISECOND;
 /// With more packets waiting than this it is a stream, in which exact times do not show.
 const FEW: usize = 4;
 
@@ -150,30 +152,51 @@ pub(crate) fn with<T>(action: impl FnOnce(&mut Adapter) -> T) -> T {
     result
 }
 
-/// Does the adapter's work and takes completions, napping briefly if there are none for a while.
-pub(crate) fn poll(cq: Id, into: &mut [MaybeUninit<Completion>]) -> usize {
+/// Does the adapter's work and asks `find`, napping briefly if that has been in vain for a while.
+fn look<T>(mut find: impl FnMut(&mut Adapter) -> Option<T>) -> Option<T> {
     let (doorbell, idle_since) = (shared().doorbell, IDLE_SINCE.get());
     let seen = doorbell.rings();
-    let mut look = || {
+    let mut glance = || {
         with(|adapter| {
             adapter.attend();
-            let worked = adapter.progress();
-            let count = adapter.take_completions(cq, into);
-            let now = adapter.core.last_poll;
-            (count, (!worked).then(|| (now, adapter.alarm(now).min(now + NAP))))
+            let (worked, now) = (adapter.progress(), adapter.core.last_poll);
+            (find(adapter), (!worked).then(|| (now, adapter.alarm(now).min(now + NAP))))
         })
     };
-    match look() {
-        (0, Some((now, until))) if now.saturating_sub(idle_since) > SPIN && until > now => {
+    match glance() {
+        (None, Some((now, until))) if now.saturating_sub(idle_since) > SPIN && until > now => {
             doorbell.nap(seen, until);
-            look().0
+            glance().0
         }
-        (0, Some((now, _))) => {
+        (None, Some((now, _))) => {
             IDLE_SINCE.set(idle_since.min(now));
-            0
+            None
         }
-        (count, _) => count,
+        (found, _) => found,
     }
+}
+
+pub(crate) fn poll(cq: Id, into: &mut [MaybeUninit<Completion>]) -> usize {
+    look(|adapter| Some(adapter.take_completions(cq, into)).filter(|&count| count > 0)).unwrap_or(0)
+}
+
+/// Posts sends on a queue pair, and starts on them.
+///
+/// A program that trades WRITEs with its peer spins on memory next, on a processor that the peer
+/// may need. So once that pattern shows, the post itself naps until the answer has landed.
+pub(crate) fn send<T>(qp: u32, post: impl FnOnce(&mut Adapter) -> T) -> T {
+    let (result, round_trip) = with(|adapter| {
+        let result = post(adapter);
+        let round_trip = adapter.qp(qp).0.awaited_write();
+        adapter.progress();
+        (result, round_trip)
+    });
+    if let Some(deadline) = round_trip.map(|time| os::now() + time + ANSWER) {
+        let landed =
+            |adapter: &mut Adapter| adapter.qp(qp).0.awaited_write().is_none().then_some(());
+        while look(landed).is_none() && os::now() < deadline {}
+    }
+    result
 }
 
 extern "C" fn run_engine(_: *mut c_void) -> *mut c_void {

@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) use cq::Cq;
-pub(crate) use engine::{leave_fabric, poll, with};
+pub(crate) use engine::{leave_fabric, poll, send, with};
 pub(crate) use memory::Region;
 pub(crate) use post::{Datagram, Request};
 pub(crate) use qp::{Qp, QpSetup, grant};

@@ -76,7 +76,29 @@ pub(super) struct Work {
     pub started: bool,
 }
 
+/// Counts plain WRITEs that have gone out and come in strictly by turns.
+#[derive(Default)]
+pub(super) struct Rally {
+    strokes: u32,
+    last_went_out: bool,
+}
+
+impl Rally {
+    pub(super) fn note(&mut self, op: Op, goes_out: bool) {
+        let in_turn = op == Op::Write && goes_out != self.last_went_out;
+        self.strokes = if in_turn { self.strokes.saturating_add(1) } else { 0 };
+        self.last_went_out = goes_out;
+    }
+}
+
 impl Qp {
+    /// The link's round trip, if the program is likely to be waiting for its peer's next WRITE.
+    pub(super) fn awaited_write(&self) -> Option<Nanos> {
+        let Rally { strokes, last_went_out } = self.rally;
+        let awaits = last_went_out && strokes > 4 && self.requester.queue.len() <= 1;
+        awaits.then_some(2 * self.port.delay)
+    }
+
     /// Whether the queue pair's transport and device have an operation.
     pub(crate) fn supports(setup: &super::QpSetup, op: Op) -> bool {
         match setup.transport {
@@ -118,6 +140,7 @@ impl Qp {
         require(self.has_slots(requests.len()) || fault(Fault::SqOverwrite), libc::ENOMEM)?;
         for request in requests.iter_mut().map(std::mem::take) {
             if self.has_slots(1) {
+                self.rally.note(request.op, true);
                 let work = self.accept(core, request);
                 self.requester.queue.push_back(work);
             } else if let Some(oldest) = self.requester.queue.front_mut() {

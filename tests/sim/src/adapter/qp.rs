@@ -9,6 +9,7 @@ use rdma_sys::ibv_wc_status::IBV_WC_WR_FLUSH_ERR;
 use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
 
 use super::cq::Frees;
+use super::post::Rally;
 use super::progress::Turn;
 use super::requester::Requester;
 use super::responder::Responder;
@@ -50,6 +51,7 @@ pub(crate) struct Qp {
     /// At least as many as it has completions that are not yet polled.
     unpolled: u64,
     groups: u32,
+    pub(super) rally: Rally,
     /// On a sink, the send and receive queues, which count their own work.
     pub sunk: Option<[Arc<sink::Queue>; 2]>,
 }
@@ -125,6 +127,7 @@ impl Adapter {
             scheduled: false,
             unpolled: 0,
             groups: 0,
+            rally: Rally::default(),
             sunk: None,
         };
         self.qps.insert(number, Box::new(qp));

@@ -159,6 +159,9 @@ impl Qp {
                 None => return Err(self.reject(core, request, IBV_WC_REM_INV_REQ_ERR)),
             },
         }
+        if request.is_last() && request.from.process != core.wire.switch.me {
+            self.rally.note(request.op, false);
+        }
         if receives && request.is_last() {
             self.complete_receive(core, request);
         }

@@ -242,3 +242,29 @@ fn errno_named(text: &str) -> Result<Errno, String> {
     let errno = named.or(text.parse().ok()).filter(|errno| *errno > 0);
     errno.ok_or_else(|| format!("'{text}' is not a known errno; give its number"))
 }
+
+#[test]
+fn the_readme_describes_every_fault() {
+    let readme = include_str!("../../README.md");
+    for (_, name, _) in KNOWN {
+        assert!(["`", "="].iter().any(|end| readme.contains(&format!("`{name}{end}"))), "{name}");
+    }
+}
+
+#[test]
+fn a_bad_fault_is_named() {
+    let cases = [
+        ("cable-cut,nonsense", "in 'nonsense': no such fault"),
+        ("no-sm=1", "takes no argument"),
+        ("poll-full=0", "'0' is not a number that fits"),
+        ("inline-hang=9-8", "the range 9-8 is empty"),
+        ("cable-cut@soon", "'soon' is not a number"),
+        ("hang=ibv_frob", "'ibv_frob' is not one of the verbs"),
+        ("fail=reg_mr", "expected fail=VERB:ERRNO"),
+        ("fail=reg_mr:EWHAT", "'EWHAT' is not a known errno"),
+    ];
+    for (list, cause) in cases {
+        let error = Faults::parse(list).err().unwrap();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -298,3 +298,36 @@ fn file_name(text: &str) -> Outcome<String> {
         Err(format!("'{text}' cannot be a name"))
     }
 }
+
+#[test]
+fn hosts_differ_and_settings_reach_only_theirs() {
+    let profile = "\u{feff}gpu-node # eight rails\r\nset host=3 device=sim2:1 send_rate=0.5";
+    let hosts: Vec<_> = (1..=64).map(|number| load(profile, number).unwrap()).collect();
+    let ports = || hosts.iter().flat_map(Host::ports);
+    let addresses: std::collections::BTreeSet<_> =
+        ports().map(|port| port.gids[3].address).collect();
+    assert_eq!(addresses.len(), 64 * 9);
+    let slow: Vec<_> = ports().filter(|port| port.send_rate > 0).map(|port| port.id).collect();
+    assert_eq!(slow, [2 * MAX_PORTS + 2]);
+}
+
+#[test]
+fn a_bad_profile_is_named() {
+    let cases = [
+        ("rocee", "'rocee' is not a ready profile (roce, "),
+        ("./missing", "cannot read ./missing"),
+        ("roce speed=7", "'7' is not one of 2.5, 10"),
+        ("roce delay=5", "the unit '' is not one of ns"),
+        ("roce rate=-1", "-1 is out of range"),
+        ("roce; set host=9 colour=red", "'colour' is not a key"),
+        ("roce; set device=sim7 rate=1", "no sim7 comes before"),
+        ("roce; gid 32 v2 ipv4", "32 is not below 32"),
+        ("port", "a port needs a device"),
+        ("device ../x; port", "'../x' cannot be a name"),
+        ("device x", "device x has no port"),
+    ];
+    for (profile, cause) in cases {
+        let error = load(profile, 1).err().unwrap();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -51,9 +51,9 @@ extern "C" fn complete(qp: &mut Qp) -> c_int {
     let (number, batch) = (qp.number(), &mut qp.batch);
     let result = faults().enter("post_send").and_then(|()| {
         require(batch.started && batch.filled == batch.requests.len(), libc::EINVAL)?;
-        adapter::with(|adapter| {
+        adapter::send(number, |adapter| {
             let (qp, core) = adapter.qp(number);
-            qp.post_sends(core, &mut batch.requests).map(|()| adapter.progress())
+            qp.post_sends(core, &mut batch.requests)
         })
     });
     abort(qp);

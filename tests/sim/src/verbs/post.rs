@@ -9,7 +9,7 @@ use super::domain::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
 use crate::Errno;
-use crate::adapter::{self, Adapter, Request};
+use crate::adapter::{self, Request};
 use crate::config::{Fault, fault, faults};
 use crate::work::{Op, array};
 
@@ -50,23 +50,25 @@ macro_rules! listed {
 }
 listed!(ibv_send_wr ibv_recv_wr);
 
-/// Posts a list up to the first request that is refused, which `bad` then names.
-fn post_list<W: Listed>(
-    verb: &str,
+type Refusal<'a, W> = (&'a W, Errno);
+
+/// Posts a list up to the first request that is refused.
+fn each<W: Listed>(
     first: &W,
+    mut post: impl FnMut(&W) -> Result<(), Errno>,
+) -> Result<(), Refusal<'_, W>> {
+    let mut list = std::iter::successors(Some(first), |wr| wr.next());
+    list.try_for_each(|wr| post(wr).map_err(|errno| (wr, errno)))
+}
+
+/// Runs a posting verb, and names in `bad` the request that it refuses.
+fn post_list<'a, W>(
+    verb: &str,
+    first: &'a W,
     bad: &mut *const W,
-    mut post: impl FnMut(&mut Adapter, &W) -> Result<(), Errno>,
+    post: impl FnOnce() -> Result<(), Refusal<'a, W>>,
 ) -> c_int {
-    let result = faults().enter(verb).map_err(|errno| (first, errno)).and_then(|()| {
-        adapter::with(|adapter| {
-            let mut list = std::iter::successors(Some(first), |wr| wr.next());
-            let result = list.try_for_each(|wr| post(adapter, wr).map_err(|errno| (wr, errno)));
-            if verb == "post_send" {
-                adapter.progress();
-            }
-            result
-        })
-    });
+    let result = faults().enter(verb).map_err(|errno| (first, errno)).and_then(|()| post());
     let Err((refused, errno)) = result else { return 0 };
     *bad = match fault(Fault::BadWr) {
         false => refused,
@@ -107,9 +109,11 @@ pub(super) extern "C" fn post_send(
     bad: &mut *const ibv_send_wr,
 ) -> c_int {
     let is_datagram = qp.base.qp_base.qp_type == IBV_QPT_UD;
-    post_list("post_send", first, bad, |adapter, wr| {
-        let (qp, core) = adapter.qp(qp.number());
-        qp.post_sends(core, &mut [request(wr, is_datagram)?])
+    post_list("post_send", first, bad, || {
+        adapter::send(qp.number(), |adapter| {
+            let (qp, core) = adapter.qp(qp.number());
+            each(first, |wr| qp.post_sends(core, &mut [request(wr, is_datagram)?]))
+        })
     })
 }
 
@@ -118,9 +122,11 @@ pub(super) extern "C" fn post_recv(
     first: &ibv_recv_wr,
     bad: &mut *const ibv_recv_wr,
 ) -> c_int {
-    post_list("post_recv", first, bad, |adapter, wr| {
-        let (qp, core) = adapter.qp(qp.number());
-        qp.post_receive(core, wr.wr_id, wr.sges())
+    post_list("post_recv", first, bad, || {
+        adapter::with(|adapter| {
+            let (qp, core) = adapter.qp(qp.number());
+            each(first, |wr| qp.post_receive(core, wr.wr_id, wr.sges()))
+        })
     })
 }
 
@@ -129,7 +135,10 @@ pub(super) extern "C" fn post_srq_recv(
     first: &ibv_recv_wr,
     bad: &mut *const ibv_recv_wr,
 ) -> c_int {
-    post_list("post_srq_recv", first, bad, |adapter, wr| {
-        adapter.core.receive_queue(srq.base.handle).post(wr.wr_id, wr.sges())
+    post_list("post_srq_recv", first, bad, || {
+        adapter::with(|adapter| {
+            let queue = adapter.core.receive_queue(srq.base.handle);
+            each(first, |wr| queue.post(wr.wr_id, wr.sges()))
+        })
     })
 }
