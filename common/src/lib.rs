@@ -5,6 +5,7 @@ pub mod cli;
 mod failure;
 pub mod host;
 pub mod os;
+pub mod probe;
 pub mod record;
 pub mod text;
 pub mod verbs;

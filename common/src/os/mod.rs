@@ -1,9 +1,11 @@
 //! The few operating system calls that the standard library lacks.
 
+mod board;
 mod net;
 mod process;
 mod wait;
 
+pub(crate) use board::Board;
 pub(crate) use net::{interface_addresses, interface_name};
 pub(crate) use process::{affinity, cpu_time, ignore_interrupt, set_affinity};
 pub use process::{detach, pass_descriptor, raise_descriptor_limit, signal_group, terminal_width};

@@ -12,7 +12,7 @@ use super::{Completion, Device};
 type PollFn = unsafe extern "C" fn(*mut ibv_cq, i32, *mut ibv_wc) -> i32;
 
 pub struct Channel {
-    raw: *mut ibv_comp_channel,
+    pub(super) raw: *mut ibv_comp_channel,
     _device: Arc<Device>,
 }
 
@@ -61,9 +61,9 @@ impl Drop for Channel {
 
 pub struct Cq {
     pub(super) raw: *mut ibv_cq,
-    poll: PollFn,
-    _channel: Option<Arc<Channel>>,
-    _device: Arc<Device>,
+    pub(super) poll: PollFn,
+    pub(super) _channel: Option<Arc<Channel>>,
+    pub(super) _device: Arc<Device>,
 }
 
 // SAFETY: libibverbs lets any thread use a CQ.

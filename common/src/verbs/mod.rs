@@ -29,6 +29,7 @@ mod event;
 mod memory;
 mod port;
 mod qp;
+mod scrutiny;
 mod transition;
 mod work;
 
@@ -43,5 +44,7 @@ pub use event::AsyncEvent;
 pub use memory::{Access, Memory, Remote, Span};
 pub use port::{Gid, GidKind, Link, PortAttributes, PortState};
 pub use qp::{Capacity, Qp, QpSpec, Srq, Transport};
+pub(crate) use scrutiny::ExtendedCq;
+pub use scrutiny::{Destruction, Timed};
 pub use transition::{Connection, QpState, Queried, Retries};
 pub use work::{Op, Work};

@@ -1,0 +1,97 @@
+//! The options and columns that every probing tool has.
+
+use std::time::Duration;
+
+use crate::Result;
+use crate::cli::units;
+use crate::record::{Column, Format, Printer};
+
+/// Writes a tool's options: its own, then the shared ones, which `shared()` gathers.
+#[macro_export]
+macro_rules! probe_options {
+    ($(#[$($meta:tt)*])* $vis:vis struct $name:ident { $($own:tt)* }) => {
+        #[derive(argh::FromArgs, argh::ArgsInfo)]
+        $(#[$($meta)*])*
+        $vis struct $name {
+            $($own)*
+            /// devices, ports or netdevs, with commas between (default: every active port)
+            #[argh(option, short = 'd', arg_name = "list", from_str_fn($crate::cli::units::list))]
+            ib_dev: Option<Vec<String>>,
+            /// the GID to use (default: the best that works)
+            #[argh(option, short = 'x', arg_name = "n", from_str_fn($crate::probe::gid_index))]
+            gid_index: Option<u32>,
+            /// the longest wait without progress (default: 10s)
+            #[argh(option, arg_name = "time", from_str_fn($crate::cli::units::positive_time))]
+            timeout: Option<std::time::Duration>,
+            /// table, tsv, csv or json (default: table)
+            #[argh(option)]
+            format: Option<$crate::record::Format>,
+            /// the columns to print; 'help' lists them
+            #[argh(option, arg_name = "list")]
+            columns: Option<String>,
+            /// leave out the header line
+            #[argh(switch)]
+            no_header: bool,
+            /// report versions and the verbs calls made, on standard error
+            #[argh(switch, short = 'v')]
+            verbose: bool,
+        }
+
+        impl $name {
+            $vis fn shared(&self) -> $crate::probe::Shared {
+                $crate::probe::Shared {
+                    devices: self.ib_dev.clone().unwrap_or_default(),
+                    gid_index: self.gid_index,
+                    timeout: self.timeout.unwrap_or(std::time::Duration::from_secs(10)),
+                    format: self.format,
+                    columns: self.columns.clone(),
+                    no_header: self.no_header,
+                    verbose: self.verbose,
+                }
+            }
+        }
+    };
+}
+
+pub fn gid_index(text: &str) -> Result<u32, String> {
+    units::number::<u32, 0, 255>(text)
+}
+
+pub struct Shared {
+    pub devices: Vec<String>,
+    pub gid_index: Option<u32>,
+    pub timeout: Duration,
+    pub format: Option<Format>,
+    pub columns: Option<String>,
+    pub no_header: bool,
+    pub verbose: bool,
+}
+
+const DEVICE: Column = Column::text("device", 0, "the device and its port");
+const VERDICT: Column = Column::text("verdict", 0, "PASS, FAIL, NOTE or SKIP");
+const DETAIL: Column = Column::text("detail", 0, "what was expected, and what was observed");
+const CONTEXT: [Column; 5] = [
+    Column::text("host", 0, "this host's name"),
+    Column::text("kernel", 0, "the kernel's release"),
+    Column::text("firmware", 0, "the device's firmware"),
+    Column::number("gid_index", 0, "the GID that was used"),
+    Column::number("seconds", 9, "how long the probe took"),
+];
+
+impl Shared {
+    /// A printer whose default columns are `device`, the tool's `own`, `verdict` and `detail`.
+    pub fn printer(&self, own: &[Column]) -> Result<Printer> {
+        let columns =
+            |context: &[Column]| [&[DEVICE], own, &[VERDICT], context, &[DETAIL]].concat();
+        let defaults: Vec<_> = columns(&[]).iter().map(|column| column.name).collect();
+        let (format, chosen) = (self.format.unwrap_or_default(), self.columns.as_deref());
+        Printer::new(format, &columns(&CONTEXT), &defaults, chosen, !self.no_header)
+    }
+
+    /// The first option given that shapes records, for a mode that prints none to refuse.
+    pub fn record_option(&self) -> Option<&'static str> {
+        let given = [self.format.is_some(), self.columns.is_some(), self.no_header];
+        let names = ["--format", "--columns", "--no-header"];
+        names.into_iter().zip(given).find_map(|(name, given)| given.then_some(name))
+    }
+}

@@ -1,0 +1,169 @@
+//! Running every case on every port, printing the records, and the exit status.
+
+use std::time::{Duration, Instant};
+
+use super::child::{self, Ended};
+use super::job::Job;
+use super::survey::{self, Target};
+use super::{Bench, Probed, Shared};
+use crate::os::{self, Signals};
+use crate::record::{Printer, Record, Value, Verdict};
+use crate::text::{join, say};
+use crate::verbs::Gid;
+use crate::{Failure, Result, Status};
+
+/// How long a GID has to carry a message while there are others to try.
+const FIRST_TRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Report {
+    /// Every record that was not a SKIP.
+    pub judged: Vec<Record>,
+    failed: bool,
+    /// Why cases could not be run, each reason once.
+    troubles: Vec<Failure>,
+}
+
+impl Report {
+    /// An error if any case could not be run, or if all were skipped.
+    pub fn complete(&mut self) -> Result<()> {
+        let last = self.troubles.pop();
+        self.troubles.drain(..).for_each(say);
+        match last {
+            Some(failure) => Err(failure),
+            None if self.judged.is_empty() => Err(Failure::could_not_start(
+                "every probe was skipped: the device lacks what was asked for",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A FAIL is an answer, whatever else could not be run.
+    pub fn status(mut self) -> Result<Status> {
+        if !self.failed {
+            return self.complete().map(|()| Status::Yes);
+        }
+        self.troubles.iter().for_each(say);
+        Ok(Status::No)
+    }
+
+    fn add_trouble(&mut self, failure: Failure) {
+        if self.troubles.iter().all(|known| known.headline() != failure.headline()) {
+            self.troubles.push(failure);
+        }
+    }
+}
+
+/// Runs `probe` on each port for each of `cases`, which are the columns that tell them apart.
+///
+/// In a child process this does one job and does not return, so whatever comes before it must
+/// print nothing and give the same cases again.
+pub fn run(
+    shared: &Shared,
+    mut printer: Option<&mut Printer>,
+    cases: &[Vec<(&'static str, String)>],
+    probe: impl Fn(&Bench, usize) -> Probed,
+) -> Result<Report> {
+    if let Some(job) = Job::own() {
+        job.work(shared, probe);
+    }
+    let targets = survey::targets(shared)?;
+    if let Some(printer) = &mut printer {
+        for target in &targets {
+            cases.iter().for_each(|case| printer.make_room(&labelled(target, case)));
+        }
+    }
+    let signals = Signals::catch().map_err(Failure::could_not_start)?;
+    let mut runner = Runner { shared, printer, signals, report: Report::default() };
+    runner.tell(survey::versions());
+    for target in &targets {
+        match runner.choose_gid(target) {
+            Ok(gid) => runner.probe_port(target, gid, cases)?,
+            Err(failure) => runner.report.add_trouble(failure),
+        }
+    }
+    runner.signals.take().map_or(Ok(runner.report), |signal| os::die_by(signal))
+}
+
+fn labelled(target: &Target, case: &[(&'static str, String)]) -> Record {
+    let label =
+        |record: Record, (column, value): &(_, String)| record.with(*column, value.as_str());
+    case.iter().fold(target.columns.clone(), label)
+}
+
+struct Runner<'a> {
+    shared: &'a Shared,
+    printer: Option<&'a mut Printer>,
+    signals: Signals,
+    report: Report,
+}
+
+impl Runner<'_> {
+    fn tell(&self, news: impl std::fmt::Display) {
+        if self.shared.verbose {
+            say(news);
+        }
+    }
+
+    fn job(&self, to: &Target, gid: &Gid, timeout: Duration, case: Option<usize>) -> Result<Ended> {
+        let job = Job { port: to.name.clone(), gid_index: gid.index, timeout, case };
+        child::run(&job, self.shared, &self.signals)
+    }
+
+    /// The best GID that carries a message. A provider that misbehaves is left to the probes.
+    fn choose_gid<'t>(&self, target: &'t Target) -> Result<&'t Gid> {
+        self.tell(&target.description);
+        let (gids, timeout) = (target.gids.as_ref().map_err(Clone::clone)?, self.shared.timeout);
+        let try_gid = |gid, timeout| {
+            let ended = self.job(target, gid, timeout, None)?;
+            ended.signal.inspect(|&signal| os::die_by(signal));
+            ended.finding.and_then(|finding| finding.trouble).map_or(Ok(gid), |why| Err(*why))
+        };
+        let mut choices = gids.iter().filter(|_| gids.len() > 1);
+        let quick = choices.find_map(|gid| try_gid(gid, timeout.min(FIRST_TRY)).ok());
+        quick.map_or_else(|| try_gid(&gids[0], timeout), Ok).map_err(|failure| {
+            let tried = format!("tried {} with {}", target.name, join(gids, ", "));
+            failure.during(format_args!("checking {}", target.name)).evidence(tried)
+        })
+    }
+
+    fn probe_port(
+        &mut self,
+        target: &Target,
+        gid: &Gid,
+        cases: &[Vec<(&'static str, String)>],
+    ) -> Result<()> {
+        self.tell(format_args!("{}: using {gid}", target.name));
+        for (index, case) in cases.iter().enumerate() {
+            let labels = case.iter().map(|(_, value)| value);
+            self.tell(format_args!("{} {}:", target.name, join(labels, " ")));
+            let start = Instant::now();
+            let ended = self.job(target, gid, self.shared.timeout, Some(index))?;
+            let signal = ended.signal;
+            let record = labelled(target, case).with("gid_index", gid.index);
+            self.record(record.with("seconds", start.elapsed().as_secs_f64()), ended)?;
+            signal.inspect(|&signal| os::die_by(signal));
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, record: Record, ended: Ended) -> Result<()> {
+        let Some(finding) = ended.finding else { return Ok(()) };
+        let record = (ended.columns.into_iter())
+            .fold(record, |record, (column, value)| record.with(column, value))
+            .with("verdict", Value::text(finding.verdict))
+            .with("detail", finding.detail.as_str());
+        match &mut self.printer {
+            Some(printer) => printer.print(&record)?,
+            None => self.tell(format_args!("  {} {}", finding.verdict, finding.detail)),
+        }
+        self.report.failed |= finding.verdict == Verdict::Fail;
+        if let Some(failure) = finding.trouble {
+            self.report.add_trouble(*failure);
+        }
+        if finding.verdict != Verdict::Skip {
+            self.report.judged.push(record);
+        }
+        Ok(())
+    }
+}

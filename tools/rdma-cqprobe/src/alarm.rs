@@ -1,0 +1,63 @@
+//! A CQ with a completion channel of its own.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use common::os::wait_readable;
+use common::probe::{Bench, Finding, Probed, Queue, SETTLE, calling, until};
+use common::verbs::{self, Channel};
+
+use crate::link::{Link, Shape};
+
+/// Counting stops here, in case events never do.
+const MOST_EVENTS: u32 = 100_000;
+
+pub(crate) struct Alarm {
+    pub(crate) queue: Queue,
+    pub(crate) channel: Arc<Channel>,
+}
+
+impl Alarm {
+    pub(crate) fn new(bench: &Bench, depth: u32) -> Probed<Self> {
+        let channel = Channel::new(&bench.port.device)?;
+        Ok(Self { queue: bench.queue(depth, Some(&channel))?, channel })
+    }
+
+    /// A link whose near end completes on an alarm, and its far end's CQ.
+    pub(crate) fn on_near_end(bench: &Bench, shape: &Shape) -> Probed<(Link, Self, Queue)> {
+        let depth = shape.room(bench);
+        let (alarm, far) = (Self::new(bench, depth)?, bench.queue(depth, None)?);
+        Ok((shape.link(bench, &alarm.queue.cq, &far.cq)?, alarm, far))
+    }
+
+    pub(crate) fn arm(&self, solicited_only: bool) -> Probed<()> {
+        calling("ibv_req_notify_cq", || self.queue.cq.arm(solicited_only)).map_err(refusal)
+    }
+
+    /// Whether an event is waiting, or comes within `limit`. It is not fetched.
+    pub(crate) fn rings(&self, limit: Duration) -> Probed<bool> {
+        let slice = limit.min(Duration::from_millis(1));
+        until(limit, || Ok(wait_readable(&[self.channel.as_fd()], slice)[0]))
+    }
+
+    /// Fetches and acknowledges an event, and says whether there was one.
+    pub(crate) fn take(&self) -> Probed<bool> {
+        calling("ibv_get_cq_event", || self.channel.take_event()).map_err(refusal)
+    }
+
+    /// Takes every event: the first within `limit`, and those that closely follow it.
+    pub(crate) fn count(&self, limit: Duration) -> Probed<u32> {
+        let mut events = 0;
+        while events < MOST_EVENTS && self.rings(if events == 0 { limit } else { SETTLE })? {
+            self.take()?;
+            events += 1;
+        }
+        Ok(events)
+    }
+}
+
+/// These calls use up nothing, so they have no reason to fail where they exist at all.
+pub(crate) fn refusal(error: verbs::Error) -> Finding {
+    if error.is_unsupported() { Finding::skip(error) } else { Finding::fail(error) }
+}

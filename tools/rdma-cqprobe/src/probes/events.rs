@@ -1,0 +1,193 @@
+//! Completion events. The claims are those of ibv_req_notify_cq(3) and ibv_get_cq_event(3).
+
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use common::os::set_nonblocking;
+use common::probe::{Bench, Finding, Probed, SETTLE, calling, step, until};
+use common::verbs::{Destruction, Op, Outcome};
+use common::{Failure, require};
+
+use super::errors::with_rnr_retry;
+use super::polling::batches;
+use crate::alarm::{Alarm, refusal};
+use crate::ledger::{all_have, collect, each_once};
+use crate::link::{Ids, Link, Shape, depth_or, first};
+use crate::options::Options;
+
+/// One arming gives one event, however many completions follow, and no arming gives none.
+pub(super) fn once(bench: &Bench, options: &Options) -> Probed {
+    let count = depth_or(bench, options.outstanding, 100);
+    let (link, mut alarm, _far) = Alarm::on_near_end(bench, &Shape::deep(count))?;
+    for (state, due) in [("never armed", 0), ("armed once", 1), ("not armed again", 0)] {
+        if due > 0 {
+            alarm.arm(false)?;
+        }
+        link.post(Op::Write, first(count))?;
+        collect(&mut alarm.queue, first(count))?;
+        let events = alarm.count(if due > 0 { bench.grace() } else { SETTLE })?;
+        require!(
+            events == due,
+            "{count} completions on a CQ {state} gave {events} events; expected {due}"
+        );
+    }
+    Ok(Finding::pass(format!("{count} completions gave 1 event when armed once, and 0 unarmed")))
+}
+
+/// A program that arms, drains and then sleeps never sleeps through a completion.
+pub(super) fn race(bench: &Bench, options: &Options) -> Probed {
+    const ROUNDS: u32 = 300;
+    let burst = depth_or(bench, options.outstanding, 4);
+    let (link, mut alarm, _far) = Alarm::on_near_end(bench, &Shape::deep(burst))?;
+    let (orders, inbox) = mpsc::channel();
+    // After a FAIL the thread is not waited for, since it may be stuck.
+    let poster = thread::spawn(move || post_unevenly(&link, inbox));
+    let mut sleeps = 0;
+    for (round, ids) in batches(ROUNDS, burst) {
+        let _ = orders.send(ids.clone());
+        match arm_drain_sleep(bench, &mut alarm, ids) {
+            Ok(slept) => sleeps += slept,
+            Err(_) if poster.is_finished() => break,
+            Err(found) => return Err(found.under(format!("round {round}"))),
+        }
+    }
+    drop(orders);
+    poster.join().map_err(|_| Failure::broke("the posting thread panicked"))??;
+    Ok(Finding::pass(format!(
+        "{} completions in {sleeps} sleeps, none slept through",
+        ROUNDS * burst
+    )))
+}
+
+/// Pauses of 0 to 30 µs let completions fall at every point of the other thread's loop.
+fn post_unevenly(link: &Link, orders: Receiver<Ids>) -> Probed<()> {
+    orders.into_iter().flatten().try_for_each(|id| {
+        let due = Instant::now() + Duration::from_nanos(id * 7919 % 30_000);
+        while Instant::now() < due {}
+        link.post(Op::Write, id..=id)
+    })
+}
+
+/// Collects `ids` as an event-driven program would, and gives the number of times that it slept.
+fn arm_drain_sleep(bench: &Bench, alarm: &mut Alarm, ids: Ids) -> Probed<u32> {
+    let (due, mut taken, mut sleeps) = (ids.clone().count(), Vec::new(), 0);
+    let mut woken = true;
+    until(bench.timeout, || {
+        if woken {
+            alarm.arm(false)?;
+            while taken.len() < due && alarm.queue.poll_into(&mut taken)? {}
+            sleeps += u32::from(taken.len() < due);
+        }
+        woken = taken.len() < due && alarm.rings(Duration::ZERO)? && alarm.take()?;
+        Ok(taken.len() >= due)
+    })?;
+    if taken.len() < due && !woken {
+        let (missed, timeout) = (alarm.queue.poll()?.len(), bench.timeout);
+        require!(
+            missed == 0,
+            "an armed and drained CQ gained {missed}, and gave no event in {timeout:?}"
+        );
+    }
+    all_have(&taken, Outcome::SUCCESS)?;
+    each_once(&taken, ids).map(|()| sleeps)
+}
+
+/// With O_NONBLOCK an empty read gives EAGAIN, and poll(2) shows when an event waits.
+pub(super) fn nonblocking(bench: &Bench, _: &Options) -> Probed {
+    let (link, mut alarm, _far) = Alarm::on_near_end(bench, &Shape::deep(1))?;
+    let device = &bench.port.device;
+    for fd in [alarm.channel.as_fd(), device.event_fd()] {
+        set_nonblocking(fd).map_err(Failure::could_not_start)?;
+    }
+    step("reading with O_NONBLOCK");
+    let next = || calling("ibv_get_async_event", || device.next_event()).map_err(refusal);
+    require!(until(bench.timeout, || Ok(next()?.is_none()))?, "asynchronous events never ran out");
+    require!(!alarm.take()?, "a new channel gave 1 event; expected EAGAIN");
+    alarm.arm(false)?;
+    link.post(Op::Write, first(1))?;
+    collect(&mut alarm.queue, first(1))?;
+    require!(alarm.rings(bench.grace())?, "poll(2) showed 0 events for 1 armed completion");
+    require!(alarm.take()?, "poll(2) showed an event, but reading it gave EAGAIN");
+    require!(!alarm.take()?, "one arming gave 2 events; expected 1 and then EAGAIN");
+    Ok(Finding::pass("both empty descriptors gave EAGAIN; poll(2) showed the 1 event that came"))
+}
+
+type Provoke = fn(&Link) -> Probed<()>;
+
+/// What must wake a CQ that is armed for solicited completions only.
+const SOLICITING: [(&str, Provoke); 3] = [
+    ("a solicited receive", |link| send_back(link, true)),
+    ("a flushed receive", |link| {
+        link.pair.near.post_receive(&link.receives(first(1)))?;
+        Ok(link.pair.near.fail()?)
+    }),
+    // It comes last because iWARP has no such error.
+    ("a failed send", |link| link.post(Op::Send, first(1))),
+];
+
+fn send_back(link: &Link, solicited: bool) -> Probed<()> {
+    let mut work = link.work(Op::Send, first(1));
+    work[0].solicited = solicited;
+    link.pair.near.post_receive(&link.receives(first(1)))?;
+    Ok(link.pair.far.post_send(&work)?)
+}
+
+/// Armed for solicited completions only, a CQ wakes for a solicited receive and for any error.
+pub(super) fn solicited(bench: &Bench, _: &Options) -> Probed {
+    let completed = |name: &str, solicited_only, provoke: Provoke| {
+        let (link, mut alarm, _far) = Alarm::on_near_end(bench, &with_rnr_retry(1, 0))?;
+        alarm.arm(solicited_only)?;
+        provoke(&link)?;
+        each_once(&alarm.queue.take(1)?, first(1)).map_err(|found| found.under(name))?;
+        Probed::Ok((link, alarm))
+    };
+    let (_link, control) = completed("the control", false, |link| send_back(link, false))?;
+    require!(control.rings(bench.grace())?, "an ordinary arming gave 0 events; expected 1");
+    let (mut woke, mut missed) = (Vec::new(), Vec::new());
+    for (name, provoke) in &SOLICITING[..SOLICITING.len() - usize::from(bench.is_iwarp())] {
+        let (_link, alarm) = completed(name, true, *provoke)?;
+        if alarm.rings(bench.grace())? { &mut woke } else { &mut missed }.push(*name);
+    }
+    let (missed, grace) = (missed.join(" and for "), bench.grace());
+    require!(
+        missed.is_empty(),
+        "0 events in {grace:?} for {missed}; expected 1, as an ordinary arming gave"
+    );
+    let finding = Finding::pass(format!("1 event each for {}", woke.join(", ")));
+    let (_link, alarm) = completed("an unsolicited receive", true, |link| send_back(link, false))?;
+    Ok(match alarm.rings(SETTLE)? {
+        true => finding.noting("a needless one for an unsolicited receive"),
+        false => finding.and("0 for an unsolicited receive"),
+    })
+}
+
+/// Destroying a CQ waits until every event that was fetched is acknowledged, singly or together.
+pub(super) fn acknowledgement(bench: &Bench, _: &Options) -> Probed {
+    const HELD: u32 = 3;
+    let (link, mut alarm, _far) = Alarm::on_near_end(bench, &Shape::deep(1))?;
+    for id in first(HELD) {
+        alarm.arm(false)?;
+        link.post(Op::Write, id..=id)?;
+        collect(&mut alarm.queue, id..=id)?;
+        require!(alarm.rings(bench.grace())?, "arming {id} gave 0 events; expected 1");
+        alarm.channel.hold_event().map_err(refusal)?;
+    }
+    drop(link);
+    let mut destruction = Destruction::start(alarm.queue.cq, HELD);
+    for (left, next) in [(HELD, 1), (HELD - 1, HELD - 1)] {
+        let early = until(3 * SETTLE, || Ok(destruction.has_returned()))?;
+        require!(!early, "ibv_destroy_cq returned with {left} events unacknowledged");
+        destruction.acknowledge(next);
+    }
+    let (returned, timeout) =
+        (until(bench.timeout, || Ok(destruction.has_returned()))?, bench.timeout);
+    require!(
+        returned,
+        "ibv_destroy_cq still waits {timeout:?} after {HELD} of {HELD} were acknowledged"
+    );
+    Ok(Finding::pass(format!(
+        "ibv_destroy_cq waited until {HELD} of {HELD} events were acknowledged"
+    )))
+}

@@ -1,0 +1,233 @@
+//! Examining one transport and operation: every size, then the top sizes in harder ways.
+
+use std::time::Duration;
+
+use common::Failure;
+use common::probe::{Bench, Finding, Probed, remark, step, until};
+use common::record::Verdict;
+use common::verbs::{Capacity, Transport};
+
+use crate::MOST_BYTES;
+use crate::faults::Faults;
+use crate::grant::{self, Grant};
+use crate::lane::{Lane, Progress};
+use crate::options::{Case, Options};
+use crate::trial::{Fault, Style, Trial};
+
+const TOP_SIZES: u32 = 2;
+const SGES: u32 = 3;
+
+/// A message is called hung only when this many controls, all posted after it, have arrived.
+const CONTROLS: u32 = 8;
+/// Above a size that is known to be bad, the wait decides only how far a range is said to reach.
+const BRIEF: Duration = Duration::from_millis(1);
+/// How often an unreliable transport may lose a message before that is more than chance.
+const LOSSES: u32 = 3;
+
+pub(crate) fn examine(bench: &Bench, case: Case, options: &Options) -> Probed {
+    let grant = grant::find(bench, case.transport, options.inline_size)?;
+    let granted = grant.returned.inline;
+    bench.set("granted", granted);
+    let mtu = if case.transport == Transport::Ud { bench.port.attributes.mtu } else { u32::MAX };
+    let most = mtu.min(MOST_BYTES);
+    if let Some(size) = options.size.filter(|&size| size > most) {
+        return Err(Finding::skip(format!("a datagram of {size} bytes is over the MTU, {mtu}")));
+    }
+    let top = granted.min(most);
+    let (sizes, over) = match options.size {
+        Some(size) if size > top => (None, Some(size)),
+        Some(size) => (Some((size, size)), None),
+        None => (Some((0, top)), (top < most).then_some(top + 1)),
+    };
+    let mut exam = Exam::new(bench, case, &grant, over.unwrap_or(top))?;
+    let mut finding = match sizes {
+        Some((low, high)) => exam.within_grant(low, high)?,
+        None => Finding::note(format!("the grant is {granted}")),
+    };
+    if let Some(size) = over {
+        finding = exam.over_grant(size, finding)?;
+    } else if options.size.is_none() && granted >= MOST_BYTES {
+        finding = finding.noting(format!("the search stops at {MOST_BYTES}, which was granted"));
+    }
+    if let Some(shortfall) = grant.shortfall() {
+        finding = Finding::fail(shortfall).and(finding.detail);
+    }
+    Ok(grant.describe(exam.remarks.iter().fold(finding, Finding::and)))
+}
+
+struct Exam<'a> {
+    bench: &'a Bench,
+    case: Case,
+    capacity: Capacity,
+    longest: u32,
+    /// Missing when the last trial left it unusable.
+    lane: Option<Lane>,
+    control: Lane,
+    immediates: bool,
+    faults: Faults,
+    remarks: Vec<String>,
+}
+
+impl<'a> Exam<'a> {
+    /// Checks first that ordinary messages arrive, and whether the device has immediates.
+    fn new(bench: &'a Bench, case: Case, grant: &Grant, longest: u32) -> Probed<Self> {
+        let capacity = grant.asked;
+        let open = || Lane::new(bench, case, capacity, longest);
+        let (faults, remarks) = Default::default();
+        let (control, lane, immediates) = (open()?, None, true);
+        let mut exam =
+            Self { bench, case, capacity, longest, lane, control, immediates, faults, remarks };
+        let plain = Trial { size: longest, immediate: false, style: Style::NotInline };
+        exam.run_control(plain)?;
+        match run(bench, &mut open()?, Trial { immediate: true, ..plain })? {
+            Some(fault) if bench.is_iwarp() || matches!(fault, Fault::Refused(_)) => {
+                exam.immediates = false;
+                exam.remarks.push("no immediates".into());
+            }
+            _ => {}
+        }
+        Ok(exam)
+    }
+
+    fn within_grant(&mut self, low: u32, high: u32) -> Probed {
+        (low..=high).try_for_each(|size| self.try_size(size, Style::Single))?;
+        self.try_top(low, high, Style::RoundTheQueue)?;
+        self.try_top(low, high, Style::WrongKey)?;
+        self.try_several_sges(low, high)?;
+        if let Some(verified) = self.verified(low, high) {
+            self.bench.set("verified", verified);
+        }
+        let faults = self.faults.describe(self.immediates);
+        Ok(match faults.is_empty() {
+            true if low == high => Finding::pass(format!("{low} arrived intact")),
+            true => Finding::pass(format!("{low}-{high} arrived intact")),
+            false => Finding::fail(faults.join("; ")),
+        })
+    }
+
+    fn verified(&self, low: u32, high: u32) -> Option<u32> {
+        self.faults.smallest().map_or(Some(high), |bad| (bad > low).then(|| bad - 1))
+    }
+
+    /// Tries the largest sizes that have worked so far and, if any of them fails, all below.
+    fn try_top(&mut self, low: u32, high: u32, style: Style) -> Probed<()> {
+        let Some(top) = self.verified(low, high) else { return Ok(()) };
+        let from = top.saturating_sub(TOP_SIZES - 1).max(low);
+        (from..=top).try_for_each(|size| self.try_size(size, style))?;
+        if self.verified(low, high) == Some(top) {
+            return Ok(());
+        }
+        (low..from).try_for_each(|size| self.try_size(size, style))
+    }
+
+    /// More SGEs can change what is granted, so they get a queue pair of their own.
+    fn try_several_sges(&mut self, low: u32, high: u32) -> Probed<()> {
+        let usual = self.capacity;
+        let several = Capacity { send_sges: SGES.min(self.bench.port.device.limits.sges), ..usual };
+        let lane = Lane::new(self.bench, self.case, several, self.longest).ok();
+        if several.send_sges < 2 || lane.as_ref().is_none_or(|lane| lane.granted() < high) {
+            self.remarks.push("not granted with several SGEs".into());
+            return Ok(());
+        }
+        (self.capacity, self.lane) = (several, lane);
+        self.try_top(low, high, Style::SeveralSges)?;
+        (self.capacity, self.lane) = (usual, None);
+        Ok(())
+    }
+
+    /// Refusing and delivering are both allowed. Accepting and then failing silently is not.
+    fn over_grant(&mut self, size: u32, finding: Finding) -> Probed {
+        let fault = self.confirmed(Trial { size, immediate: false, style: Style::Single })?;
+        Ok(match fault {
+            Some(fault @ Fault::Refused(_)) => finding.and(format!("{size} {fault}")),
+            Some(fault @ Fault::Failed(_)) => {
+                finding.noting(format!("{size}, over the grant, {fault}"))
+            }
+            None => finding.noting(format!("{size}, over the grant, arrived intact")),
+            Some(fault) => {
+                let accepted = format!("{size}, over the grant, was accepted and {fault}");
+                Finding::new(Verdict::Fail, finding.detail).and(accepted)
+            }
+        })
+    }
+
+    fn try_size(&mut self, size: u32, style: Style) -> Probed<()> {
+        for &immediate in &[false, true][..1 + usize::from(self.immediates)] {
+            let trial = Trial { size, immediate, style };
+            if let Some(fault) = self.confirmed(trial)? {
+                self.faults.add(trial, fault);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a trial. Silence is believed only if a fresh queue pair is silent too.
+    fn confirmed(&mut self, trial: Trial) -> Probed<Option<Fault>> {
+        let decisive = self.faults.smallest().is_none_or(|bad| trial.size < bad);
+        let wait = if decisive { self.bench.grace() } else { BRIEF };
+        let first = self.attempt(trial, wait)?;
+        let mut last = first;
+        for _ in 1..if first == Some(Fault::Lost) { LOSSES } else { 2 } {
+            if last.is_some_and(Fault::is_silence) {
+                last = self.attempt(trial, wait / 4)?;
+            }
+        }
+        if decisive && first == Some(Fault::Hung) && last == first {
+            let proof = "on a fresh queue pair too, while the same message passed when not inline";
+            self.remarks.push(format!("{} hung {proof}", trial.size));
+        }
+        Ok(last.or((decisive && first == Some(Fault::Hung)).then_some(Fault::HungOnce)))
+    }
+
+    /// Gives up after `wait` without progress, and only while controls keep arriving.
+    fn attempt(&mut self, trial: Trial, wait: Duration) -> Probed<Option<Fault>> {
+        step(trial);
+        let open = || Lane::new(self.bench, self.case, self.capacity, self.longest);
+        let mut lane = self.lane.take().map_or_else(open, Ok)?;
+        lane.begin(trial);
+        let mut controls = 0;
+        let fault = loop {
+            let wait = if controls == 0 { wait } else { Duration::ZERO };
+            match follow(&mut lane, trial, wait).map_err(|found| found.under(trial))? {
+                Some(fault) if fault.is_silence() && controls < CONTROLS => controls += 1,
+                ended => break ended,
+            }
+            self.run_control(trial.control())?;
+        };
+        fault.inspect(|fault| remark("faults", format_args!("{trial}: {fault}")));
+        self.lane = lane.is_clear().then_some(lane);
+        Ok(fault)
+    }
+
+    /// If ordinary messages do not arrive, nothing can be learned about inline ones.
+    fn run_control(&mut self, control: Trial) -> Probed<()> {
+        let Some(fault) = run(self.bench, &mut self.control, control)? else { return Ok(()) };
+        let cause = format!("a {} of {control} {fault}", self.case.op);
+        let advice = "run rdma-cqprobe, and see the kernel's log (dmesg)";
+        let failure = Failure::could_not_start(cause).remedy(advice);
+        Err(failure
+            .during(format_args!("trying {} on {}", self.case.transport, self.bench.port))
+            .into())
+    }
+}
+
+fn run(bench: &Bench, lane: &mut Lane, trial: Trial) -> Probed<Option<Fault>> {
+    lane.begin(trial);
+    follow(lane, trial, bench.timeout)
+}
+
+/// Advances a trial until it ends, or has not moved for `wait`.
+fn follow(lane: &mut Lane, trial: Trial, wait: Duration) -> Probed<Option<Fault>> {
+    loop {
+        let mut progress = Progress::Moving;
+        until(wait, || {
+            progress = lane.advance(trial)?;
+            Ok(!matches!(progress, Progress::Waiting(_)))
+        })?;
+        match progress {
+            Progress::Moving => {}
+            Progress::Waiting(silence) => return Ok(Some(silence)),
+            Progress::Ended(fault) => return Ok(fault),
+        }
+    }
+}

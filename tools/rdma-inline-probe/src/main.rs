@@ -1,0 +1,59 @@
+//! rdma-inline-probe: what is the largest inline message that really arrives?
+
+mod examine;
+mod faults;
+mod grant;
+mod lane;
+mod options;
+mod trial;
+
+use std::process::ExitCode;
+
+use common::probe::{self, Bench, Report};
+use common::record::{Column, Printer, write_stdout};
+use common::{Failure, Result, Status, text};
+use options::Options;
+
+/// The largest request and the largest message. No adapter grants much over 1,000 bytes.
+const MOST_BYTES: u32 = 4096;
+
+const COLUMNS: [Column; 4] = [
+    Column::text("transport", 0, "RC, UC or UD"),
+    Column::text("op", 0, "send or write, each with and without an immediate"),
+    Column::number("granted", 0, "the inline bytes that ibv_create_qp granted"),
+    Column::number("verified", 0, "the largest size up to which every message arrived intact"),
+];
+
+fn main() -> ExitCode {
+    common::cli::main("rdma-inline-probe", |options: Options| {
+        let mut printer = options.shared().printer(&COLUMNS)?;
+        Ok(run(&options, &mut printer).inspect_err(|failure| printer.print_failure(failure))?)
+    })
+}
+
+fn run(options: &Options, printer: &mut Printer) -> Result<Status> {
+    let cases = options.cases()?;
+    let labels = |case: &options::Case| {
+        vec![("transport", case.transport.to_string()), ("op", case.op.to_string())]
+    };
+    let labels: Vec<_> = cases.iter().map(labels).collect();
+    let one = |bench: &Bench, case: usize| examine::examine(bench, cases[case], options);
+    let report = probe::run(&options.shared(), (!options.safe).then_some(printer), &labels, one)?;
+    if options.safe { print_safe_size(report) } else { report.status() }
+}
+
+fn print_safe_size(mut report: Report) -> Result<Status> {
+    report.complete()?;
+    let mut safe = f64::from(MOST_BYTES);
+    for record in &report.judged {
+        let [device, transport, op, detail] =
+            ["device", "transport", "op", "detail"].map(|column| record.get(column));
+        let (case, verified) = (format!("{device} {transport} {op}"), record.get("verified"));
+        let unknown = || Failure::could_not_start("no size is known to be safe").during(&case);
+        safe = safe.min(verified.number().ok_or_else(|| unknown().evidence(detail))?);
+        if record.get("verdict").to_string() == "FAIL" {
+            text::warn(format_args!("{case}: {detail}"));
+        }
+    }
+    write_stdout(&format!("{safe}\n")).map(|()| Status::Yes)
+}

@@ -1,0 +1,72 @@
+//! The command line.
+
+use common::cli::units;
+use common::verbs::{Op, Transport};
+use common::{Failure, Result};
+
+use crate::MOST_BYTES;
+
+common::probe_options! {
+    /// Finds the largest inline message that each active port grants, and the largest that really
+    /// arrives. It needs no peer.
+    pub(crate) struct Options {
+        /// RC, UC or UD (default: all three)
+        #[argh(option, short = 'c', arg_name = "type")]
+        connection: Option<Transport>,
+        /// send or write (default: both)
+        #[argh(option, from_str_fn(op))]
+        op: Option<Op>,
+        /// the inline bytes to ask for (default: the most that is granted)
+        #[argh(option, short = 'I', arg_name = "bytes", from_str_fn(size))]
+        pub(crate) inline_size: Option<u32>,
+        /// try only this size (default: every size from 0 to one over the grant)
+        #[argh(option, short = 's', arg_name = "bytes", from_str_fn(size))]
+        pub(crate) size: Option<u32>,
+        /// print only the largest size that is safe for all that was selected
+        #[argh(switch)]
+        pub(crate) safe: bool,
+    }
+}
+
+fn op(text: &str) -> Result<Op, String> {
+    let op = text.parse().ok().filter(|op| matches!(op, Op::Send | Op::Write));
+    op.ok_or_else(|| "expected send or write, since nothing else can be inline".into())
+}
+
+fn size(text: &str) -> Result<u32, String> {
+    let size = units::bytes(text)?.try_into().ok().filter(|&size| size <= MOST_BYTES);
+    size.ok_or_else(|| format!("expected at most {MOST_BYTES} bytes"))
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Case {
+    pub(crate) transport: Transport,
+    pub(crate) op: Op,
+}
+
+const CASES: [(Transport, Op); 5] = [
+    (Transport::Rc, Op::Send),
+    (Transport::Rc, Op::Write),
+    (Transport::Uc, Op::Send),
+    (Transport::Uc, Op::Write),
+    (Transport::Ud, Op::Send),
+];
+
+impl Options {
+    pub(crate) fn cases(&self) -> Result<Vec<Case>> {
+        let clash = self.size.map(|_| "--size").or(self.shared().record_option());
+        if let Some(option) = clash.filter(|_| self.safe) {
+            let reason = "which tries every size and prints one number";
+            return Err(Failure::usage(format!("{option} does not apply to --safe, {reason}")));
+        }
+        let cases: Vec<_> = (CASES.into_iter())
+            .map(|(transport, op)| Case { transport, op })
+            .filter(|case| self.connection.is_none_or(|chosen| chosen == case.transport))
+            .filter(|case| self.op.is_none_or(|chosen| chosen == case.op))
+            .collect();
+        if cases.is_empty() {
+            return Err(Failure::usage("-c UD has no --op write; use RC or UC"));
+        }
+        Ok(cases)
+    }
+}
