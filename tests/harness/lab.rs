@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -27,13 +26,12 @@ type Labs = BTreeMap<&'static str, Option<Arc<Lab>>>;
 pub(crate) type Turn = MutexGuard<'static, Labs>;
 
 impl Lab {
-    /// Waits for a turn. Boots the guests if they are not running, as after a kernel's crash.
+    /// Waits for a turn. Boots the guests if they are not running.
     pub(crate) fn take(driver: &'static str) -> (Arc<Lab>, Turn) {
         static LABS: Mutex<Labs> = Mutex::new(BTreeMap::new());
         // Guests keep what they have once read, so the build comes first.
         binaries();
         let mut labs = LABS.lock().unwrap_or_else(PoisonError::into_inner);
-        labs.retain(|_, lab| lab.as_ref().is_none_or(|lab| lab.is_running()));
         let lab = labs.entry(driver).or_insert_with(|| Lab::boot(driver).map(Arc::new)).clone();
         (lab.expect("scripts/lab failed, and said why on standard error"), labs)
     }
@@ -59,8 +57,12 @@ impl Lab {
         Some(Lab { driver, socket, share, bin, script })
     }
 
-    pub(crate) fn is_running(&self) -> bool {
-        UnixStream::connect(&self.socket).is_ok()
+    /// Whether both guests still run commands; a driver's bug can crash or freeze one.
+    pub(crate) fn responds(&self) -> bool {
+        let client = self.bin.join("lab-on");
+        let mut check = Command::new("timeout");
+        check.args(["-sKILL", "30"]).arg(&client).arg("a").arg(&client).args(["b", "/bin/true"]);
+        check.env("RDMA_LAB", &self.socket).output().is_ok_and(|output| output.status.success())
     }
 
     /// What the guests' kernels have said, which is nothing while all is well.

@@ -105,11 +105,16 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        let Some((lab, _turn)) = &self.lab else { return };
+        let Some((lab, turn)) = &mut self.lab else { return };
         if thread::panicking() {
             lab.consoles().lines().for_each(|line| println!("kernel| {line}"));
+            if !lab.responds() {
+                // The next test boots new guests.
+                turn.remove(lab.driver);
+                return;
+            }
         }
-        if *self.cable_impaired.get_mut() && lab.is_running() {
+        if *self.cable_impaired.get_mut() {
             for host in [&self.a, &self.b] {
                 // A neighbour that was sought over a cut cable is remembered as unreachable.
                 host.shell("tc qdisc del dev eth0 root; ip neighbour flush dev eth0");

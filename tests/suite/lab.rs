@@ -112,6 +112,17 @@ mod full {
     }
 
     #[test]
+    #[ignore = "boots a guest: scripts/test --full"]
+    fn an_interrupted_boot_is_not_the_labs_failure() {
+        let host = Host::plain();
+        let process = lab(&host, "true").spawn();
+        host.command("sh -c 'until [ -S */a.port ]; do sleep 0.1; done'").limit(600).run().ok();
+        process.signal(Signal::Int);
+        process.wait().exits(128 + Signal::Int as i32);
+        assert_nothing_is_left(&host);
+    }
+
+    #[test]
     #[ignore = "downloads a kernel: scripts/test --full"]
     fn labs_that_start_together_fill_the_cache_once() {
         let host = Host::plain();

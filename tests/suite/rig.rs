@@ -78,3 +78,18 @@ fn both_formats_give_the_same_record() {
 fn stray_output_is_not_a_record() {
     Record::parse("#bytes\n64\nwarning: slow\n");
 }
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "boots guests twice: scripts/test --full"]
+    fn a_test_that_crashes_a_guest_fails_alone() {
+        let crash = std::thread::spawn(|| {
+            let rig = Rig::new(Backend::Rxe);
+            rig.b.shell("echo c >/proc/sysrq-trigger").ok();
+        });
+        assert!(crash.join().is_err());
+        Rig::new(Backend::Rxe).b.run("true").ok();
+    }
+}
