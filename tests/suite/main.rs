@@ -5,3 +5,4 @@ mod lab;
 mod plot;
 mod ports;
 mod rig;
+mod simulator;

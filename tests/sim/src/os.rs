@@ -22,6 +22,11 @@ pub(crate) fn now() -> Nanos {
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }
 
+/// The global generator would leave a thread's handle for leak checkers to find.
+pub(crate) fn random_numbers() -> fastrand::Rng {
+    fastrand::Rng::with_seed(now() ^ u64::from(std::process::id()) << 40)
+}
+
 /// Sleeps while `word` holds `seen`, until `deadline` at the latest.
 pub(crate) fn futex_wait(word: &AtomicU32, seen: u32, deadline: Nanos) {
     let span = deadline.saturating_sub(now()).min(3600 * SECOND);

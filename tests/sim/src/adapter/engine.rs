@@ -194,7 +194,11 @@ pub(crate) fn send<T>(qp: u32, post: impl FnOnce(&mut Adapter) -> T) -> T {
     if let Some(deadline) = round_trip.map(|time| os::now() + time + ANSWER) {
         let landed =
             |adapter: &mut Adapter| adapter.qp(qp).0.awaited_write().is_none().then_some(());
+        let watchers = &shared().doorbell.watchers;
+        watchers.fetch_add(1, SeqCst);
         while look(landed).is_none() && os::now() < deadline {}
+        watchers.fetch_sub(1, SeqCst);
+        with(Adapter::progress);
     }
     result
 }
@@ -271,7 +275,8 @@ impl Adapter {
     /// When a lone one-sided request arrives, for which the program may be watching memory.
     fn one_sided_due(&self) -> Nanos {
         let mut waiting = self.core.wire.waiting();
-        if waiting.len() > FEW || self.core.wire.stalled {
+        let is_watched = self.inbox.doorbell().watchers.load(SeqCst) > 0;
+        if is_watched || waiting.len() > FEW || self.core.wire.stalled {
             return NEVER;
         }
         waiting.find(|packet| packet.is_one_sided()).map_or(NEVER, |packet| packet.due)

@@ -84,6 +84,7 @@ pub(crate) struct Core {
     doomed: Vec<u32>,
     /// The payload being sent.
     scratch: Vec<u8>,
+    random: fastrand::Rng,
     last_id: Id,
     /// How many objects depend on each one.
     users: BTreeMap<Id, u32>,
@@ -104,6 +105,7 @@ impl Adapter {
             last_poll: 0,
             doomed: Vec::new(),
             scratch: Vec::new(),
+            random: crate::os::random_numbers(),
             last_id: 0,
             users: BTreeMap::new(),
             qps_per_device: BTreeMap::new(),

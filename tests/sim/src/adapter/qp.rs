@@ -71,6 +71,9 @@ pub(crate) fn grant(setup: &QpSetup) -> Result<ibv_qp_cap, Errno> {
         return grant_like_mlx4(cap, setup.transport);
     }
     cap.max_send_wr = device.queue_depth(cap.max_send_wr);
+    if fault(Fault::QueueClamp) {
+        (cap.max_send_wr, cap.max_recv_wr) = (cap.max_send_wr / 2, cap.max_recv_wr / 2);
+    }
     if let Some(ceiling) = faults().number(Fault::InlineClamp) {
         cap.max_inline_data = u64::from(cap.max_inline_data).min(ceiling) as u32;
     }

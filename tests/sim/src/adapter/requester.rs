@@ -176,7 +176,7 @@ impl Qp {
         let left =
             core.wire.switch.book(self.port, to.map(|to| to.port), packet.length, packet.due);
         packet.due = left + self.port.delay;
-        packet.damaged = self.is_damaged(&packet);
+        packet.damaged = self.is_damaged(core, &packet);
         for process in processes {
             core.wire.send(process, &packet, &core.scratch);
         }
@@ -239,13 +239,13 @@ impl Qp {
         Some(())
     }
 
-    fn is_damaged(&self, packet: &Packet) -> bool {
+    fn is_damaged(&self, core: &mut Core, packet: &Packet) -> bool {
         if packet.offset > 0 {
             false
         } else if packet.is_reliable() {
             !self.requester.cautious && faults().strikes(Fault::Retransmit)
         } else {
-            faults().number(Fault::Loss).is_some_and(|share| fastrand::u64(..1_000_000) < share)
+            faults().number(Fault::Loss).is_some_and(|share| core.random.u64(..1_000_000) < share)
         }
     }
 

@@ -29,7 +29,7 @@ pub(super) fn publish(fabric: &Path, host: &Host) -> io::Result<PathBuf> {
         return Err(io::Error::other("the path is too long"));
     }
     if !root.exists() {
-        let draft = fabric.join(format!("draft-{:x}", fastrand::u64(..)));
+        let draft = fabric.join(format!("draft-{:x}", crate::os::random_numbers().u64(..)));
         write_host(&draft, host)?;
         if fs::rename(&draft, &root).is_err() {
             fs::remove_dir_all(&draft)?;

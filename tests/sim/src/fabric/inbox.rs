@@ -27,11 +27,14 @@ pub(crate) struct Doorbell {
     engine_asleep: AtomicBool,
     /// The program is polling, so that it will find a packet by itself.
     pub attended: AtomicBool,
+    /// Threads of the program that are sure to read the inbox again, even for urgent packets.
+    pub watchers: AtomicU32,
 }
 
 impl Doorbell {
     pub(crate) fn ring(&self, urgent: bool) {
-        if !self.rouse() && (urgent || !self.attended.load(SeqCst)) {
+        let is_watched = self.rouse() || self.watchers.load(SeqCst) > 0;
+        if !is_watched && (urgent || !self.attended.load(SeqCst)) {
             self.kick();
         }
     }

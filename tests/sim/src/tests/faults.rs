@@ -47,6 +47,8 @@ cases! {
     inline_truncate "inline-truncate": [128, 129].map(last_inline_byte) => [2, 0];
 
     poll_full "poll-full=1": completions(4).len() => 64;
+    poll_excess "poll-excess=1": poll_one_of(2) => (3, [5, 0, 0]);
+    poll_past_end "poll-past-end=1": poll_one_of(2) => (1, [5, 0, 5]);
     poll_negative "poll-negative": rc().0.poll(&mut [Completion::default()]) < 0 => true;
     poll_blocks "poll-blocks": returns(|| rc().0.drain()) => false;
     lose_completion "lose-completion=2": completions(4) => [0, 2];
@@ -61,6 +63,7 @@ cases! {
     rq_overwrite "rq-overwrite": one_receive_too_many() => [0, FULL];
     srq_overwrite "srq-overwrite": one_receive_too_many() => [FULL, 0];
     bad_wr "bad-wr": refill() => Err((FULL, Some(0)));
+    queue_clamp "queue-clamp": rc().0.cap.max_send_wr => DEPTH / 2;
     queue_short "queue-short": refill() => Err((FULL, Some(7)));
     slots_leak "slots-leak": refill() => Err((FULL, Some(1)));
     unsignalled_completes "unsignalled-completes": unsignalled() => [0, 1];
@@ -113,7 +116,10 @@ fn registrations(limit: Option<u64>) -> [i32; 3] {
 
 fn returns<T>(call: impl FnOnce() -> T + Send + 'static) -> bool {
     let (done, wait) = mpsc::channel();
-    std::thread::spawn(move || done.send(drop(call())));
+    std::thread::spawn(move || {
+        call();
+        done.send(())
+    });
     wait.recv_timeout(Duration::from_millis(200)) != Err(mpsc::RecvTimeoutError::Timeout)
 }
 
@@ -156,11 +162,12 @@ simulated!(inline_any, "roce", "inline-any", {
     assert_eq!(outcomes, [Ok(Some(0)), Err(libc::EINVAL)]);
 });
 
-simulated!(poll_past_end, "roce", "poll-past-end=1", {
+/// Polls one completion into the first `room` places of three.
+fn poll_one_of(room: usize) -> (i32, [u64; 3]) {
     let ((a, b), mut array) = (rc(), [Completion::default(); 3]);
     a.send(5, Op::Write, 8, &b, SIGNALED);
-    assert_eq!((a.poll(&mut array[..2]), array.map(|it| it.wr_id)), (1, [5, 0, 5]));
-});
+    (a.poll(&mut array[..room]), array.map(|it| it.wr_id))
+}
 
 fn completions(count: u32) -> Vec<u64> {
     let (a, b) = rc();

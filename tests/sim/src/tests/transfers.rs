@@ -151,6 +151,19 @@ simulated!(the_sink_completes_a_receive_with_its_length, "sink", "", {
     }
 });
 
+simulated!(the_sink_takes_any_request_and_can_signal_all, "sink", "", {
+    let all = End::with(IBV_QPT_RC, 64, |init| init.sq_sig_all = 1);
+    let (a, b) = join(all, End::new(IBV_QPT_RC), |_, _| {});
+    for (end, completions) in [(&a, &[0, 1, 2][..]), (&b, &[2])] {
+        let mut list = [0, 1, 2].map(|id| end.request(id, Op::Write, 8, end));
+        (list[0].send_flags, list[1].send_flags, list[1].num_sge) = (0, 0, 0);
+        end.post(&mut list).unwrap();
+        assert_eq!(end.drain(), completions);
+        c!(ibv_destroy_qp(end.qp));
+    }
+    assert_eq!(["counters/port_xmit_packets", "counters/port_xmit_data"].map(counter), [6, 8]);
+});
+
 simulated!(counters_count_packets_and_words, "roce", "", {
     let (a, b) = rc();
     a.attempt(Op::Write, 4100, &b);

@@ -240,6 +240,7 @@ pub(super) extern "C" fn poll_cq(cq: &Cq, count: c_int, into: *mut Completion) -
         Err(errno) => -errno,
         Ok(0) => 0,
         Ok(_) if faults().strikes(Fault::PollFull) => count,
+        Ok(_) if faults().strikes(Fault::PollExcess) => count + 1,
         Ok(polled) => {
             if faults().strikes(Fault::PollPastEnd) {
                 // SAFETY: none; corrupting the program's memory is the fault that was asked for.

@@ -17,7 +17,6 @@ use crate::work::{Op, array};
 pub(super) trait Listed: Sized {
     fn next(&self) -> Option<&Self>;
     fn sges(&self) -> &[ibv_sge];
-    fn length(&self) -> u32;
 }
 
 macro_rules! listed {
@@ -33,17 +32,6 @@ macro_rules! listed {
             fn sges(&self) -> &[ibv_sge] {
                 // SAFETY: the program passes an array of that length.
                 unsafe { array(self.sg_list, self.num_sge.max(0) as usize) }
-            }
-
-            #[inline(always)]
-            fn length(&self) -> u32 {
-                // SAFETY: the program passes an array of that length. Volatile reads keep the
-                // loop from being unrolled, which would cost the common case its registers.
-                let length = |index| unsafe { (&raw const (*self.sg_list.add(index)).length).read_volatile() };
-                if self.num_sge == 1 {
-                    return length(0);
-                }
-                (0..self.num_sge.max(0) as usize).fold(0, |sum, index| sum.wrapping_add(length(index)))
             }
         }
     )*};

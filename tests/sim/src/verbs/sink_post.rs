@@ -46,41 +46,72 @@ impl Side {
         unsafe { &*self.cq }
     }
 
-    /// Takes a list, in which `signal` says of each request what its completion is, if any.
+    /// Takes a list. Unless `ANY`, this is the cheap loop for the usual request, which has one SGE
+    /// and its own say in being signalled; any other leaves the rest of the list to `post_any`.
     #[inline(always)]
-    fn post<W: Listed>(
-        &self,
-        mut wr: &W,
-        bad: &mut *const W,
-        signal: impl Fn(&W) -> Option<(u64, u32)>,
-    ) -> c_int {
-        let (queue, cq) = (&*self.queue, self.cq());
-        let (mut posted, mut bytes) = (queue.posted.load(Relaxed), queue.bytes.load(Relaxed));
-        while posted != queue.limit.load(Relaxed) {
+    fn post<W: Sunk, const ANY: bool>(&self, mut wr: &W, bad: &mut *const W) -> c_int {
+        let queue = &*self.queue;
+        let limit = queue.limit.load(Relaxed);
+        let mut posted = queue.posted.load(Relaxed);
+        let mut bytes = queue.bytes.load(Relaxed);
+        let commit = |posted, bytes| {
+            queue.posted.store(posted, Relaxed);
+            queue.bytes.store(bytes, Relaxed);
+        };
+        while posted != limit && (ANY || wr.sges().len() == 1) {
             posted = posted.wrapping_add(1);
-            let length = wr.length();
-            bytes = bytes.wrapping_add(length.into());
-            if let Some((wr_id, kind)) = signal(wr) {
-                cq.push(Entry { wr_id, queue, posted, kind, length });
+            let length = total_length(wr.sges());
+            bytes = bytes.wrapping_add(length);
+            if wr.is_signalled() || ANY && queue.flags != 0 {
+                let ((wr_id, kind), length) = (wr.identity(), length as u32);
+                self.cq().push(Entry { wr_id, queue, posted, kind, length });
             }
             let Some(next) = wr.next() else {
-                queue.posted.store(posted, Relaxed);
-                queue.bytes.store(bytes, Relaxed);
-                return cq.settle();
+                commit(posted, bytes);
+                return self.cq().settle();
             };
             wr = next;
         }
-        queue.posted.store(posted, Relaxed);
-        queue.bytes.store(bytes, Relaxed);
+        commit(posted, bytes);
+        if !ANY {
+            return self.post_any(wr, bad);
+        }
         *bad = wr;
-        refuse(cq)
+        self.cq().settle() + libc::ENOMEM
+    }
+
+    /// It cannot unwind, so that the cheap loop can end with a jump to it.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn post_any<W: Sunk>(&self, first: &W, bad: &mut *const W) -> c_int {
+        self.post::<W, true>(first, bad)
     }
 }
 
-#[cold]
-#[inline(never)]
-extern "C" fn refuse(cq: &sink::Cq) -> c_int {
-    cq.settle() + libc::ENOMEM
+trait Sunk: Listed {
+    fn is_signalled(&self) -> bool;
+    /// Its `wr_id`, and its `Entry::kind`.
+    fn identity(&self) -> (u64, u32);
+}
+
+impl Sunk for ibv_send_wr {
+    fn is_signalled(&self) -> bool {
+        self.send_flags & SIGNALED != 0
+    }
+
+    fn identity(&self) -> (u64, u32) {
+        (self.wr_id, self.opcode)
+    }
+}
+
+impl Sunk for ibv_recv_wr {
+    fn is_signalled(&self) -> bool {
+        true
+    }
+
+    fn identity(&self) -> (u64, u32) {
+        (self.wr_id, RECEIVE)
+    }
 }
 
 impl Sink {
@@ -88,7 +119,7 @@ impl Sink {
     pub(super) fn new(qp: &Qp, cqs: [&Cq; 2], cap: &ibv_qp_cap, signal_all: bool) -> Option<Self> {
         let flags = u32::from(signal_all) * SIGNALED;
         let sends = Side::new(cqs[0], Queue::new(qp.number(), cap.max_send_wr, flags))?;
-        let receives = Side::new(cqs[1], Queue::new(qp.number(), cap.max_recv_wr, SIGNALED))?;
+        let receives = Side::new(cqs[1], Queue::new(qp.number(), cap.max_recv_wr, 0))?;
         if let Some(srq) = qp.srq() {
             let mut shared = shared_receives(srq);
             shared.members.insert(qp.number(), receives.clone());
@@ -109,11 +140,11 @@ pub(super) extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: only a sink's context has this operation.
     let sends = &unsafe { qp.sink.as_ref().unwrap_unchecked() }.sends;
-    let always = sends.queue.flags;
-    let signal = |wr: &ibv_send_wr| {
-        ((wr.send_flags | always) & SIGNALED != 0).then_some((wr.wr_id, wr.opcode))
-    };
-    sends.post(first, bad, signal)
+    if sends.queue.flags == 0 {
+        sends.post::<_, false>(first, bad)
+    } else {
+        sends.post_any(first, bad)
+    }
 }
 
 pub(super) extern "C" fn post_recv(
@@ -123,7 +154,7 @@ pub(super) extern "C" fn post_recv(
 ) -> c_int {
     // SAFETY: only a sink's context has this operation.
     let receives = &unsafe { qp.sink.as_ref().unwrap_unchecked() }.receives;
-    receives.post(first, bad, |wr| Some((wr.wr_id, RECEIVE)))
+    receives.post::<_, false>(first, bad)
 }
 
 /// An SRQ on the sink deals its receives to its queue pairs in turn.
@@ -162,7 +193,7 @@ pub(super) fn leave_srq(qp: &Qp) {
 pub(super) extern "C" fn post_srq_recv(srq: &Srq, first: &ibv_recv_wr) -> c_int {
     let mut shared = shared_receives(srq);
     let list = std::iter::successors(Some(first), |wr| wr.next());
-    shared.undealt.extend(list.map(|wr| (wr.wr_id, wr.length())));
+    shared.undealt.extend(list.map(|wr| (wr.wr_id, total_length(wr.sges()) as u32)));
     shared.deal();
     0
 }
