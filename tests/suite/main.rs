@@ -1,8 +1,11 @@
 //! Tests of the built binaries, a module a subject. `tests/harness/lib.rs` says how to write one.
 
+mod cqprobe;
+mod inline_probe;
 mod install;
 mod lab;
 mod plot;
 mod ports;
+mod probing;
 mod rig;
 mod simulator;

@@ -69,6 +69,9 @@ impl Job {
         }
         let mut events = std::iter::from_fn(|| bench.event().ok()?).take(1000);
         Ok(match events.find(|event| event.is_fatal(bench.port.number)) {
+            Some(event) if event.is_port_down() => {
+                Failure::broke(event).during(format_args!("probing {}", self.port)).into()
+            }
             Some(event) => finding.and(format_args!("meanwhile {event}")),
             None => finding,
         })

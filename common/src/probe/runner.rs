@@ -20,6 +20,7 @@ pub struct Report {
     /// Every record that was not a SKIP.
     pub judged: Vec<Record>,
     failed: bool,
+    last_skip: String,
     /// Why cases could not be run, each reason once.
     troubles: Vec<Failure>,
 }
@@ -31,9 +32,9 @@ impl Report {
         self.troubles.drain(..).for_each(say);
         match last {
             Some(failure) => Err(failure),
-            None if self.judged.is_empty() => Err(Failure::could_not_start(
-                "every probe was skipped: the device lacks what was asked for",
-            )),
+            None if self.judged.is_empty() => {
+                Err(Failure::could_not_start("every probe was skipped").evidence(&self.last_skip))
+            }
             None => Ok(()),
         }
     }
@@ -122,7 +123,10 @@ impl Runner<'_> {
         let mut choices = gids.iter().filter(|_| gids.len() > 1);
         let quick = choices.find_map(|gid| try_gid(gid, timeout.min(FIRST_TRY)).ok());
         quick.map_or_else(|| try_gid(&gids[0], timeout), Ok).map_err(|failure| {
-            let tried = format!("tried {} with {}", target.name, join(gids, ", "));
+            if !failure.step.is_empty() {
+                return failure;
+            }
+            let tried = format!("tried {}", join(gids, ", "));
             failure.during(format_args!("checking {}", target.name)).evidence(tried)
         })
     }
@@ -161,8 +165,9 @@ impl Runner<'_> {
         if let Some(failure) = finding.trouble {
             self.report.add_trouble(*failure);
         }
-        if finding.verdict != Verdict::Skip {
-            self.report.judged.push(record);
+        match finding.verdict {
+            Verdict::Skip => self.report.last_skip = finding.detail,
+            _ => self.report.judged.push(record),
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Following the verbs calls: on a board, so that one that never returns can be named, and under
 //! `-v` on standard error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock};
@@ -10,10 +10,19 @@ use crate::os::Board;
 use crate::text::{join, say};
 use crate::verbs::{self, Call};
 
-/// Lines of each kind that are shown in full. Probes repeat their calls thousands of times.
-const SHOWN: u64 = 8;
+/// Probes repeat their calls thousands of times. So many lines of a kind are shown, and after
+/// that only new ones, up to a limit.
+const FIRST_LINES: usize = 6;
+const DIFFERENT_LINES: usize = 24;
 
-type Counts = BTreeMap<&'static str, u64>;
+#[derive(Default)]
+struct Lines {
+    shown: usize,
+    left_out: u64,
+    different: BTreeSet<String>,
+}
+
+type Counts = BTreeMap<&'static str, Lines>;
 
 struct Trace {
     board: Board,
@@ -72,18 +81,21 @@ fn counts() -> Option<MutexGuard<'static, Counts>> {
 /// Shows a line under `-v`, unless there have been many of its `kind`.
 pub fn remark(kind: &'static str, line: impl Display) {
     let Some(mut counts) = counts() else { return };
-    let count = counts.entry(kind).or_default();
-    *count += 1;
-    if *count <= SHOWN {
+    let lines = counts.entry(kind).or_default();
+    let new = lines.different.len() < DIFFERENT_LINES && lines.different.insert(line.to_string());
+    if new || lines.shown < FIRST_LINES {
+        lines.shown += 1;
         say(format_args!("    {line}"));
+    } else {
+        lines.left_out += 1;
     }
 }
 
 /// Accounts for the lines that were left out.
 pub(super) fn finish() {
     let Some(counts) = counts() else { return };
-    let many = counts.iter().filter(|(_, count)| **count > SHOWN);
-    let totals = join(many.map(|(kind, count)| format!("{} {kind}", count - SHOWN)), ", ");
+    let many = counts.iter().filter(|(_, lines)| lines.left_out > 0);
+    let totals = join(many.map(|(kind, lines)| format!("{} {kind}", lines.left_out)), ", ");
     if !totals.is_empty() {
         say(format_args!("    not shown: {totals}"));
     }

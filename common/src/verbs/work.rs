@@ -109,10 +109,29 @@ impl<'a> Work<'a> {
     }
 }
 
+/// A list of requests, as an observer is told of it.
+struct Listing<'a> {
+    len: usize,
+    last: Option<&'a Work<'a>>,
+}
+
+impl std::fmt::Display for Listing<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "list of {}", self.len)?;
+        let Some(work) = self.last else { return Ok(()) };
+        let bytes: u64 = work.spans.iter().map(|span| u64::from(span.0.length)).sum();
+        write!(f, ", the last a {} of {bytes} bytes in {} SGEs", work.op, work.spans.len())?;
+        let flags = [work.signalled, work.solicited, work.inline, work.immediate.is_some()];
+        let names = ["signalled", "solicited", "inline", "immediate"].into_iter().zip(flags);
+        names.filter(|(_, set)| *set).try_for_each(|(name, _)| write!(f, ", {name}"))
+    }
+}
+
 /// Posts `list` through `post`, and turns `bad_wr` into a position.
 fn post_list<T>(
     verb: &'static str,
     list: &mut [T],
+    last: Option<&Work<'_>>,
     link: impl Fn(&mut T, *mut T),
     post: impl FnOnce(*mut T, &mut *mut T) -> i32,
 ) -> Result<(), Refused> {
@@ -125,7 +144,7 @@ fn post_list<T>(
         unsafe { link(&mut *first.add(index - 1), first.add(index)) };
     }
     let (mut bad, mut code) = (null_mut(), 0);
-    let posted = observed(verb, format_args!("{len} requests"), || {
+    let posted = observed(verb, format_args!("{}", Listing { len, last }), || {
         code = post(first, &mut bad);
         if code == 0 { Ok(()) } else { Err(Refused { verb, code, at: None }.into()) }
     });
@@ -145,7 +164,7 @@ fn post_receives(
         num_sge: (span.0.length > 0).into(),
     };
     let mut list: Vec<_> = receives.iter().map(request).collect();
-    post_list(verb, &mut list, |request, next| request.next = next, post)
+    post_list(verb, &mut list, None, |request, next| request.next = next, post)
 }
 
 impl Qp {
@@ -158,7 +177,13 @@ impl Qp {
         let mut list: Vec<_> = work.iter().map(request).collect();
         // SAFETY: the list and its spans outlive the call, and a `Span` is an `ibv_sge`.
         let post = |first, bad: &mut _| unsafe { ibv_post_send(self.raw, first, bad) };
-        post_list("ibv_post_send", &mut list, |request, next| request.next = next, post)
+        post_list(
+            "ibv_post_send",
+            &mut list,
+            work.last(),
+            |request, next| request.next = next,
+            post,
+        )
     }
 
     /// Posts one receive for each id and span, as one list.

@@ -35,10 +35,13 @@ impl Alarm {
         calling("ibv_req_notify_cq", || self.queue.cq.arm(solicited_only)).map_err(refusal)
     }
 
-    /// Whether an event is waiting, or comes within `limit`. It is not fetched.
-    pub(crate) fn rings(&self, limit: Duration) -> Probed<bool> {
-        let slice = limit.min(Duration::from_millis(1));
-        until(limit, || Ok(wait_readable(&[self.channel.as_fd()], slice)[0]))
+    /// Whether an event is waiting. It is not fetched.
+    pub(crate) fn is_ringing(&self) -> bool {
+        wait_readable(&[self.channel.as_fd()], Duration::ZERO)[0]
+    }
+
+    pub(crate) fn rings(&self, within: Duration) -> Probed<bool> {
+        until(within, || Ok(self.is_ringing()))
     }
 
     /// Fetches and acknowledges an event, and says whether there was one.

@@ -22,7 +22,7 @@ const CONTROLS: u32 = 8;
 /// Above a size that is known to be bad, the wait decides only how far a range is said to reach.
 const BRIEF: Duration = Duration::from_millis(1);
 /// How often an unreliable transport may lose a message before that is more than chance.
-const LOSSES: u32 = 3;
+const LOSSES: u32 = 5;
 
 pub(crate) fn examine(bench: &Bench, case: Case, options: &Options) -> Probed {
     let grant = grant::find(bench, case.transport, options.inline_size)?;
@@ -52,7 +52,8 @@ pub(crate) fn examine(bench: &Bench, case: Case, options: &Options) -> Probed {
     if let Some(shortfall) = grant.shortfall() {
         finding = Finding::fail(shortfall).and(finding.detail);
     }
-    Ok(grant.describe(exam.remarks.iter().fold(finding, Finding::and)))
+    step("");
+    Ok(grant.describe(exam.qualify(finding)))
 }
 
 struct Exam<'a> {
@@ -65,7 +66,11 @@ struct Exam<'a> {
     control: Lane,
     immediates: bool,
     faults: Faults,
-    remarks: Vec<String>,
+    hang_confirmed: bool,
+    /// Trials that were sent again because a message was lost.
+    losses: u32,
+    /// Whether the grant could be had with several SGEs.
+    several_sges: bool,
 }
 
 impl<'a> Exam<'a> {
@@ -73,20 +78,39 @@ impl<'a> Exam<'a> {
     fn new(bench: &'a Bench, case: Case, grant: &Grant, longest: u32) -> Probed<Self> {
         let capacity = grant.asked;
         let open = || Lane::new(bench, case, capacity, longest);
-        let (faults, remarks) = Default::default();
-        let (control, lane, immediates) = (open()?, None, true);
-        let mut exam =
-            Self { bench, case, capacity, longest, lane, control, immediates, faults, remarks };
+        let mut exam = Self {
+            bench,
+            case,
+            capacity,
+            longest,
+            lane: None,
+            control: open()?,
+            immediates: true,
+            faults: Faults::default(),
+            hang_confirmed: false,
+            losses: 0,
+            several_sges: true,
+        };
         let plain = Trial { size: longest, immediate: false, style: Style::NotInline };
         exam.run_control(plain)?;
-        match run(bench, &mut open()?, Trial { immediate: true, ..plain })? {
-            Some(fault) if bench.is_iwarp() || matches!(fault, Fault::Refused(_)) => {
-                exam.immediates = false;
-                exam.remarks.push("no immediates".into());
-            }
-            _ => {}
-        }
+        let fault = run(bench, &mut open()?, Trial { immediate: true, ..plain })?;
+        exam.immediates =
+            !fault.is_some_and(|it| bench.is_iwarp() || matches!(it, Fault::Refused(_)));
         Ok(exam)
+    }
+
+    /// Adds what could not be tried, and what was lost by chance.
+    fn qualify(&self, mut finding: Finding) -> Finding {
+        if !self.immediates {
+            finding = finding.and("the device has no immediates");
+        }
+        if !self.several_sges {
+            finding = finding.and("the grant cannot be had with several SGEs");
+        }
+        if self.losses > 0 && finding.verdict != Verdict::Fail {
+            finding = finding.noting(format!("{} messages were lost by chance", self.losses));
+        }
+        finding
     }
 
     fn within_grant(&mut self, low: u32, high: u32) -> Probed {
@@ -97,7 +121,10 @@ impl<'a> Exam<'a> {
         if let Some(verified) = self.verified(low, high) {
             self.bench.set("verified", verified);
         }
-        let faults = self.faults.describe(self.immediates);
+        let mut faults = self.faults.describe(self.immediates);
+        if self.hang_confirmed && !faults.is_empty() {
+            faults.push("a fresh queue pair hung too, while a control passed".into());
+        }
         Ok(match faults.is_empty() {
             true if low == high => Finding::pass(format!("{low} arrived intact")),
             true => Finding::pass(format!("{low}-{high} arrived intact")),
@@ -126,7 +153,7 @@ impl<'a> Exam<'a> {
         let several = Capacity { send_sges: SGES.min(self.bench.port.device.limits.sges), ..usual };
         let lane = Lane::new(self.bench, self.case, several, self.longest).ok();
         if several.send_sges < 2 || lane.as_ref().is_none_or(|lane| lane.granted() < high) {
-            self.remarks.push("not granted with several SGEs".into());
+            self.several_sges = false;
             return Ok(());
         }
         (self.capacity, self.lane) = (several, lane);
@@ -146,7 +173,7 @@ impl<'a> Exam<'a> {
             None => finding.noting(format!("{size}, over the grant, arrived intact")),
             Some(fault) => {
                 let accepted = format!("{size}, over the grant, was accepted and {fault}");
-                Finding::new(Verdict::Fail, finding.detail).and(accepted)
+                Finding::fail(finding.detail).and(accepted)
             }
         })
     }
@@ -165,18 +192,24 @@ impl<'a> Exam<'a> {
     fn confirmed(&mut self, trial: Trial) -> Probed<Option<Fault>> {
         let decisive = self.faults.smallest().is_none_or(|bad| trial.size < bad);
         let wait = if decisive { self.bench.grace() } else { BRIEF };
-        let first = self.attempt(trial, wait)?;
-        let mut last = first;
-        for _ in 1..if first == Some(Fault::Lost) { LOSSES } else { 2 } {
-            if last.is_some_and(Fault::is_silence) {
-                last = self.attempt(trial, wait / 4)?;
+        let mut fault = self.attempt(trial, wait)?;
+        if fault == Some(Fault::Hung) {
+            let again = self.attempt(trial, wait / 4)?;
+            self.hang_confirmed |= again == fault;
+            fault = again.or(decisive.then_some(Fault::HungOnce));
+        }
+        for _ in 1..LOSSES {
+            if self.may_be_chance(fault) {
+                self.losses += 1;
+                fault = self.attempt(trial, wait / 4)?;
             }
         }
-        if decisive && first == Some(Fault::Hung) && last == first {
-            let proof = "on a fresh queue pair too, while the same message passed when not inline";
-            self.remarks.push(format!("{} hung {proof}", trial.size));
-        }
-        Ok(last.or((decisive && first == Some(Fault::Hung)).then_some(Fault::HungOnce)))
+        // Among so many messages, a lossy link loses one every time.
+        Ok(fault.filter(|_| !self.may_be_chance(fault) || trial.style != Style::RoundTheQueue))
+    }
+
+    fn may_be_chance(&self, fault: Option<Fault>) -> bool {
+        fault == Some(Fault::Lost) && self.case.transport != Transport::Rc
     }
 
     /// Gives up after `wait` without progress, and only while controls keep arriving.
@@ -189,10 +222,11 @@ impl<'a> Exam<'a> {
         let fault = loop {
             let wait = if controls == 0 { wait } else { Duration::ZERO };
             match follow(&mut lane, trial, wait).map_err(|found| found.under(trial))? {
-                Some(fault) if fault.is_silence() && controls < CONTROLS => controls += 1,
+                Some(Fault::Hung | Fault::Lost) if !lane.is_clear() && controls < CONTROLS => {}
                 ended => break ended,
             }
             self.run_control(trial.control())?;
+            controls += 1;
         };
         fault.inspect(|fault| remark("faults", format_args!("{trial}: {fault}")));
         self.lane = lane.is_clear().then_some(lane);
@@ -201,7 +235,14 @@ impl<'a> Exam<'a> {
 
     /// If ordinary messages do not arrive, nothing can be learned about inline ones.
     fn run_control(&mut self, control: Trial) -> Probed<()> {
-        let Some(fault) = run(self.bench, &mut self.control, control)? else { return Ok(()) };
+        let mut fault = run(self.bench, &mut self.control, control)?;
+        for _ in 1..LOSSES {
+            if self.may_be_chance(fault) {
+                self.control = Lane::new(self.bench, self.case, self.capacity, self.longest)?;
+                fault = run(self.bench, &mut self.control, control)?;
+            }
+        }
+        let Some(fault) = fault else { return Ok(()) };
         let cause = format!("a {} of {control} {fault}", self.case.op);
         let advice = "run rdma-cqprobe, and see the kernel's log (dmesg)";
         let failure = Failure::could_not_start(cause).remedy(advice);

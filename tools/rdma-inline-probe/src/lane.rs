@@ -173,7 +173,9 @@ impl Lane {
         self.memory.read(self.target(message) + header as usize, &mut found);
         let (payload, guard) = found.split_at(due.len());
         let length = (self.case.op == Op::Send).then_some(trial.size + header);
+        let unreliable_write = self.case.op == Op::Write && self.case.transport != Transport::Rc;
         match payload.iter().zip(&due).position(|(found, due)| found != due) {
+            Some(0) if unreliable_write && payload[0] == BLANK => Some(Fault::Lost),
             Some(at) if payload[at..].iter().all(|&byte| byte == BLANK) => Some(Fault::CutShort),
             Some(at) if payload[at..].iter().all(|&byte| byte == SPOILED) => Some(Fault::ReadLate),
             Some(_) => Some(Fault::Corrupted),

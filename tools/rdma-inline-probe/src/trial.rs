@@ -65,13 +65,6 @@ pub(crate) enum Fault {
     WrongImmediate,
 }
 
-impl Fault {
-    /// Whether nothing but the lack of a completion shows it.
-    pub(crate) fn is_silence(self) -> bool {
-        matches!(self, Self::Hung | Self::Lost)
-    }
-}
-
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

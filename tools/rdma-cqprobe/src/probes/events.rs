@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use common::os::set_nonblocking;
 use common::probe::{Bench, Finding, Probed, SETTLE, calling, step, until};
+use common::text::join;
 use common::verbs::{Destruction, Op, Outcome};
 use common::{Failure, require};
 
@@ -80,7 +81,7 @@ fn arm_drain_sleep(bench: &Bench, alarm: &mut Alarm, ids: Ids) -> Probed<u32> {
             while taken.len() < due && alarm.queue.poll_into(&mut taken)? {}
             sleeps += u32::from(taken.len() < due);
         }
-        woken = taken.len() < due && alarm.rings(Duration::ZERO)? && alarm.take()?;
+        woken = taken.len() < due && alarm.is_ringing() && alarm.take()?;
         Ok(taken.len() >= due)
     })?;
     if taken.len() < due && !woken {
@@ -145,17 +146,18 @@ pub(super) fn solicited(bench: &Bench, _: &Options) -> Probed {
     };
     let (_link, control) = completed("the control", false, |link| send_back(link, false))?;
     require!(control.rings(bench.grace())?, "an ordinary arming gave 0 events; expected 1");
-    let (mut woke, mut missed) = (Vec::new(), Vec::new());
-    for (name, provoke) in &SOLICITING[..SOLICITING.len() - usize::from(bench.is_iwarp())] {
-        let (_link, alarm) = completed(name, true, *provoke)?;
-        if alarm.rings(bench.grace())? { &mut woke } else { &mut missed }.push(*name);
-    }
-    let (missed, grace) = (missed.join(" and for "), bench.grace());
-    require!(
-        missed.is_empty(),
-        "0 events in {grace:?} for {missed}; expected 1, as an ordinary arming gave"
-    );
-    let finding = Finding::pass(format!("1 event each for {}", woke.join(", ")));
+    let cases = &SOLICITING[..SOLICITING.len() - usize::from(bench.is_iwarp())];
+    let set_up = cases.iter().map(|&(name, provoke)| Ok((name, completed(name, true, provoke)?)));
+    let (set_up, grace) = (set_up.collect::<Probed<Vec<_>>>()?, bench.grace());
+    let mut asleep: Vec<_> = set_up.iter().collect();
+    until(grace, || {
+        asleep.retain(|(_, (_, alarm))| !alarm.is_ringing());
+        Ok(asleep.is_empty())
+    })?;
+    let missed = join(asleep.iter().map(|(name, _)| name), " or ");
+    require!(missed.is_empty(), "0 events in {grace:?} for {missed}; an ordinary arming gave 1");
+    let finding =
+        Finding::pass(format!("1 event each for {}", join(cases.iter().map(|it| it.0), ", ")));
     let (_link, alarm) = completed("an unsolicited receive", true, |link| send_back(link, false))?;
     Ok(match alarm.rings(SETTLE)? {
         true => finding.noting("a needless one for an unsolicited receive"),

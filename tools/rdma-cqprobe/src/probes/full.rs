@@ -66,7 +66,8 @@ fn overflow_receives(
     overflow.judge(|| {
         for id in first(overflow.accepted) {
             link.post(Op::Send, id..=id)?;
-            collect(&mut sent, id..=id).map_err(|found| found.under("sending to them"))?;
+            collect(&mut sent, id..=id)
+                .map_err(|it| it.under(format!("sending to receive {id}")))?;
         }
         collect(&mut received, first(overflow.accepted))?;
         let marker = overflow.marker();

@@ -31,12 +31,13 @@ pub(super) fn empty(bench: &Bench, options: &Options) -> Probed {
     let outstanding = depth_or(bench, options.outstanding, 4);
     let stays_empty = |queue: &mut Queue, state: &str| {
         step(format_args!("polling a {state} CQ"));
-        (0..POLLS).try_for_each(|poll| {
+        for poll in 0..POLLS {
             queue.batch = batch(options, poll);
             let count = queue.poll()?.len();
             require!(count == 0, "polling a {state} CQ returned {count}; expected 0");
-            Ok(())
-        })
+        }
+        step("");
+        Ok(())
     };
     both_ways(bench, outstanding, |link, sent, _| {
         stays_empty(sent, "new")?;

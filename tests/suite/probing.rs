@@ -1,0 +1,109 @@
+//! What the two probing tools share: child processes, ports, reports and exit statuses.
+
+use harness::{Outcome, Rig, Signal, on};
+
+fn column(outcome: &Outcome, name: &str) -> Vec<String> {
+    outcome.records().iter().map(|record| record.text(name).to_owned()).collect()
+}
+
+on!(a_hang_or_a_crash_costs_one_verdict: sim);
+fn a_hang_or_a_crash_costs_one_verdict(rig: &mut Rig) {
+    for (fault, detail) in [
+        ("hang=destroy_srq", "hung: ibv_destroy_srq did not return in 1s"),
+        ("crash=create_srq", "crashed with SIGSEGV in ibv_create_srq"),
+    ] {
+        let outcome = rig.a.fault(fault).run("rdma-cqprobe srq-overflow rq-overflow --timeout 1");
+        assert_eq!(column(outcome.exits(1).prints(detail), "verdict"), ["FAIL", "PASS"]);
+        rig.a.wait_until_idle();
+    }
+    let opening = rig.a.fault("hang=open_device").run("rdma-cqprobe --timeout 1");
+    opening.exits(3).says("ibv_open_device did not return");
+}
+
+on!(trouble_is_never_a_fail: sim);
+fn trouble_is_never_a_fail(rig: &mut Rig) {
+    let no_memory = rig.a.fault("fail=create_srq:ENOMEM").run("rdma-cqprobe srq-overflow flush");
+    assert_eq!(column(no_memory.exits(3).says("remedy:"), "verdict"), ["SKIP", "PASS"]);
+    let down = rig.a.fault("port-down@100").run("rdma-cqprobe poll-count --timeout 1");
+    assert_eq!(column(down.exits(4).says("the port went down"), "verdict"), ["SKIP"]);
+    let no_path = rig.a.fault("cable-cut").run("rdma-cqprobe -x 3 --timeout 0.2 --format json");
+    assert!(no_path.exits(3).record().text("error").contains("did not arrive"));
+    let lacking = rig.a.fault("").profile("tiny").run("rdma-cqprobe srq-overflow");
+    lacking.exits(3).says("every probe was skipped");
+}
+
+on!(ports_and_gids_are_chosen: sim);
+fn ports_and_gids_are_chosen(rig: &mut Rig) {
+    let line = "rdma-cqprobe flush --format json";
+    assert_eq!(column(rig.a.fault("dead-gid=3").run(line).ok(), "gid_index"), ["5"]);
+    rig.a.fault("").profile("multi-port");
+    assert_eq!(column(rig.a.run(line).ok(), "device"), ["sim0:2", "sim1:1"]);
+    assert_eq!(
+        column(rig.a.run(format!("{line} -d simeth2,sim0")).ok(), "device"),
+        ["sim1:1", "sim0:2"]
+    );
+    assert_eq!(column(rig.a.run(format!("{line} -d sim0 -x 4")).ok(), "gid_index"), ["4"]);
+    rig.a.run(format!("{line} -d sim1 -x 4")).exits(3).says("sim1:1 has no such GID");
+    rig.a.run(format!("{line} -d sim0:1")).exits(3).says("sim0:1 is down");
+    rig.a.profile("infiniband").run(format!("{line} -x 0")).ok();
+}
+
+on!(verbose_is_enough_for_a_bug_report: sim);
+fn verbose_is_enough_for_a_bug_report(rig: &mut Rig) {
+    let outcome = rig
+        .a
+        .profile("roce firmware=2.7.626")
+        .run("rdma-inline-probe -v -c RC --op write -I 64 -s 60");
+    outcome.ok().says("firmware 2.7.626").says("Linux ").says("libibverbs.so.1.");
+    outcome.says("ibv_create_qp(RC, 100 sends, 100 receives, 1 SGEs, 64 inline bytes)");
+    outcome.says("write of 60 bytes in 3 SGEs, signalled, inline, immediate)").says("not shown:");
+    assert_eq!(outcome.record().text("verdict"), "PASS");
+}
+
+on!(an_interrupted_soak_prints_what_it_has: sim);
+fn an_interrupted_soak_prints_what_it_has(rig: &Rig) {
+    for signal in [Signal::Int, Signal::Term] {
+        let soak = rig.a.spawn("rdma-cqprobe event-ack -D 1h -v");
+        let second_run = || soak.stderr().matches("ibv_create_comp_channel").count() > 1;
+        harness::wait_until("a second run began", std::time::Duration::from_secs(60), second_run);
+        soak.signal(signal);
+        assert_eq!(
+            soak.wait().dies_of(signal).prints("no FAIL in").record().text("verdict"),
+            "PASS"
+        );
+    }
+    rig.a.run("rdma-cqprobe flush -D 50ms").ok().prints("no FAIL in");
+}
+
+on!(a_stuck_probe_dies_with_the_tool: sim);
+fn a_stuck_probe_dies_with_the_tool(rig: &mut Rig) {
+    let tool = rig.a.fault("hang=create_srq").spawn("rdma-cqprobe srq-overflow -v --timeout 1h");
+    tool.wait_for("ibv_create_srq(");
+    tool.signal(Signal::Kill);
+    tool.wait().dies_of(Signal::Kill);
+    rig.a.wait_until_idle();
+}
+
+on!(a_suspended_run_does_not_fail: sim);
+fn a_suspended_run_does_not_fail(rig: &Rig) {
+    let tool = rig.a.spawn("rdma-cqprobe poll-count -v --timeout 1 -D 1");
+    tool.wait_for("ibv_post_send(");
+    tool.signal(Signal::Stop);
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    tool.signal(Signal::Cont);
+    tool.wait().ok();
+}
+
+on!(verdicts_are_the_same_over_twenty_runs: sim_full, rxe_full);
+fn verdicts_are_the_same_over_twenty_runs(rig: &Rig) {
+    let verdicts = |run| {
+        ["rdma-cqprobe", "rdma-inline-probe"].map(|tool| {
+            let outcome = rig.a.command(tool).limit(600).run();
+            eprintln!("run {run} of {tool}: {} in {:.1?}", outcome.status, outcome.elapsed);
+            column(&outcome, "verdict")
+        })
+    };
+    let first = verdicts(1);
+    assert!(first.iter().all(|verdicts| verdicts.contains(&"PASS".to_owned())));
+    (2..=20).for_each(|run| assert_eq!(verdicts(run), first, "run {run}"));
+}
