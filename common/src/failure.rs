@@ -69,7 +69,7 @@ impl Failure {
     /// Everything on one line, for a `detail` field.
     pub fn one_line(&self) -> String {
         let parts = [self.headline()].into_iter().chain(self.evidence.iter().cloned());
-        let parts = parts.chain(self.remedy.lines().map(str::to_owned));
+        let parts = parts.chain(Some(self.remedy.clone()).filter(|remedy| !remedy.is_empty()));
         printable(&parts.collect::<Vec<_>>().join("; "))
     }
 

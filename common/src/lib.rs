@@ -1,9 +1,9 @@
 //! What the rdma-toolkit tools share. ARCHITECTURE.md shows how the folders fit together.
-#![allow(dead_code, unused_imports)]
 
 pub mod cli;
 mod failure;
 pub mod host;
+pub mod measure;
 pub mod os;
 pub mod probe;
 pub mod record;

@@ -41,7 +41,7 @@ pub fn main<T: FromArgs + ArgsInfo>(
     tool: impl FnOnce(T) -> anyhow::Result<Status>,
 ) -> ExitCode {
     text::set_program(name);
-    let options = arguments().and_then(|words| parse(&words, None, &|_| true));
+    let options = arguments().and_then(|words| build(&read::<T>(&words, None, &|_| true)?));
     finish(options.and_then(|options| {
         tool(options).map_err(|error| {
             error.downcast().unwrap_or_else(|error| Failure::could_not_start(format!("{error:#}")))
@@ -64,36 +64,53 @@ pub(crate) fn arguments() -> Result<Vec<String>> {
     std::env::args_os().skip(1).map(|word| word.into_string().map_err(not_text)).collect()
 }
 
-/// Parses `words` in any of getopt's spellings. `-h` and `-V` print and end the process.
-///
-/// Options for which `applies` is false are left out of the help and refused by name.
-pub(crate) fn parse<T: FromArgs + ArgsInfo>(
-    words: &[String],
-    summary: Option<&str>,
-    applies: &dyn Fn(&str) -> bool,
-) -> Result<T> {
-    let info = T::get_args_info();
-    let own = info.flags.iter().filter(|flag| flag.long != "--help").map(|flag| Flag {
+/// The options that `T` declares.
+pub(crate) fn flags<T: ArgsInfo>() -> Vec<Flag> {
+    let declared = T::get_args_info().flags.iter().filter(|flag| flag.long != "--help");
+    let flag = |flag: &argh::FlagInfo<'static>| Flag {
         long: &flag.long[2..],
         short: flag.short,
         takes_value: matches!(flag.kind, FlagInfoKind::Option { .. }),
-    });
-    let builtin = [("help", 'h'), ("version", 'V')];
-    let builtin =
-        builtin.map(|(long, short)| Flag { long, short: Some(short), takes_value: false });
-    let flags: Vec<_> = own.chain(builtin).collect();
-    let (mut options, mut operands) = (Vec::new(), vec!["--".to_owned()]);
-    for word in getopt::split(words, &flags, false)? {
+    };
+    declared.map(flag).collect()
+}
+
+/// Reads `words` in any of getopt's spellings. `-h` and `-V` print and end the process.
+///
+/// Options for which `applies` is false are left out of the help and refused by name.
+pub(crate) fn read<T: ArgsInfo>(
+    words: &[String],
+    summary: Option<&str>,
+    applies: &dyn Fn(&str) -> bool,
+) -> Result<Vec<Word>> {
+    let mut flags = flags::<T>();
+    for (long, short) in [("help", 'h'), ("version", 'V')] {
+        flags.push(Flag { long, short: Some(short), takes_value: false });
+    }
+    let words = getopt::split(words, &flags, false)?;
+    for word in &words {
         match word {
-            Word::Operand(operand) => operands.push(operand),
-            Word::Option("help", _) => print_and_exit(&help::text(&info, summary, applies))?,
+            Word::Option("help", _) => {
+                print_and_exit(&help::text(&T::get_args_info(), summary, applies))?
+            }
             Word::Option("version", _) => print_and_exit(&version())?,
             Word::Option(long, _) if !applies(long) => {
-                let program = text::program();
                 return Err(Failure::usage(format!(
-                    "--{long} does not apply to {program}; see --help"
+                    "--{long} does not apply to this tool; see --help"
                 )));
             }
+            _ => {}
+        }
+    }
+    Ok(words)
+}
+
+/// Has argh turn words into values.
+pub(crate) fn build<T: FromArgs>(words: &[Word]) -> Result<T> {
+    let (mut options, mut operands) = (Vec::new(), vec!["--".to_owned()]);
+    for word in words.iter().cloned() {
+        match word {
+            Word::Operand(operand) => operands.push(operand),
             Word::Option(long, value) => {
                 options.extend([format!("--{long}")].into_iter().chain(value))
             }

@@ -67,8 +67,4 @@ impl Port {
             values.reduce(u64::wrapping_add)
         }))
     }
-
-    pub(crate) fn packets_received(&self) -> Option<u64> {
-        self.counter("counters/port_rcv_packets").or_else(|| self.counter("hw_counters/rcvd_pkts"))
-    }
 }

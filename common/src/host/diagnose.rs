@@ -12,7 +12,7 @@ use crate::verbs::{Link, PortState, Qp, QpSpec, Srq, Transport};
 use crate::{Failure, Result, os};
 
 const MAKE_SOFT_ROCE: &str = "load the adapter's driver, or make a Soft-RoCE device, as root:\n\
-    modprobe rdma_rxe\n\
+    modprobe rdma_rxe &&\n\
     rdma link add rxe0 type rxe netdev eth0    (with your own interface for eth0)";
 
 const OPENING: &str = "opening";

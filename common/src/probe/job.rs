@@ -68,7 +68,7 @@ impl Job {
             return Ok(finding);
         }
         let mut events = std::iter::from_fn(|| bench.event().ok()?).take(1000);
-        Ok(match events.find(|event| event.is_fatal(bench.port.number)) {
+        Ok(match events.find(|event| event.is_fatal() && event.concerns(bench.port.number)) {
             Some(event) if event.is_port_down() => {
                 Failure::broke(event).during(format_args!("probing {}", self.port)).into()
             }

@@ -225,18 +225,22 @@ impl ReceiveList {
         unsafe { (*self.requests.at(index)).wr_id = id };
     }
 
-    /// Gives the first `count` requests the ids `first`, `first + step` and so on.
+    /// Whether the requests take data, as against only announcing a WRITE.
+    pub(crate) fn has_buffers(&self) -> bool {
+        // SAFETY: `at` checks its index.
+        unsafe { (*self.requests.at(0)).num_sge > 0 }
+    }
+
+    /// Gives the first `count` requests the ids from `first` on.
     #[inline]
-    pub(crate) fn number(&mut self, count: usize, first: u64, step: u64) {
+    pub(crate) fn number(&mut self, count: usize, first: u64) {
         // SAFETY: `at` checks the last index, and `self` is borrowed mutably.
         let requests = unsafe {
             self.requests.at(count - 1);
             std::slice::from_raw_parts_mut(self.requests.at(0), count)
         };
-        let mut id = first;
-        for request in requests {
+        for (request, id) in requests.iter_mut().zip(first..) {
             request.wr_id = id;
-            id = id.wrapping_add(step);
         }
     }
 

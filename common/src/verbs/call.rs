@@ -61,7 +61,7 @@ pub fn observe(observer: fn(Call<'_>)) {
     OBSERVER.get_or_init(|| observer);
 }
 
-pub(super) fn observed<T>(
+pub(crate) fn observed<T>(
     verb: &'static str,
     arguments: fmt::Arguments<'_>,
     call: impl FnOnce() -> Result<T>,

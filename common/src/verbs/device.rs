@@ -153,8 +153,8 @@ impl Device {
 pub struct Domain {
     pub(super) raw: *mut ibv_pd,
     /// Dropped after `raw` is freed, as verbs requires.
-    thread: Option<ThreadDomain>,
-    pub(super) device: Arc<Device>,
+    _thread: Option<ThreadDomain>,
+    pub(crate) device: Arc<Device>,
 }
 
 // SAFETY: libibverbs lets any thread use a protection domain.
@@ -172,7 +172,7 @@ impl Domain {
         // SAFETY: the context is open.
         let raw =
             create("ibv_alloc_pd", format_args!(""), || unsafe { ibv_alloc_pd(device.raw()) })?;
-        Ok(Arc::new(Self { raw, thread: None, device: device.clone() }))
+        Ok(Arc::new(Self { raw, _thread: None, device: device.clone() }))
     }
 
     /// The same domain for queue pairs that one thread at a time uses, so that the provider may
@@ -190,12 +190,8 @@ impl Domain {
             (wanted.pd, wanted.td) = (self.raw, thread.raw);
             let alloc = || alloc_parent(context, &mut wanted);
             let raw = create("ibv_alloc_parent_domain", format_args!(""), alloc)?;
-            Ok(Arc::new(Self { raw, thread: Some(thread), device: self.device.clone() }))
+            Ok(Arc::new(Self { raw, _thread: Some(thread), device: self.device.clone() }))
         }
-    }
-
-    pub(crate) fn is_for_one_thread(&self) -> bool {
-        self.thread.is_some()
     }
 }
 

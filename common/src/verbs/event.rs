@@ -44,9 +44,9 @@ impl AsyncEvent {
         self.kind == 0
     }
 
-    /// Whether traffic through `port` cannot go on after it.
-    pub(crate) fn is_fatal(&self, port: u8) -> bool {
-        matches!(self.kind, 0..=3 | 8 | 10 | 14 | 19) && self.concerns(port)
+    /// Whether traffic cannot go on after it.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self.kind, 0..=3 | 8 | 10 | 14 | 19)
     }
 
     /// Whether it is part of every normal run, or of one that has already failed.
@@ -56,6 +56,10 @@ impl AsyncEvent {
 
     pub(crate) fn concerns(&self, port: u8) -> bool {
         self.port.is_none_or(|own| own == port)
+    }
+
+    pub(crate) fn is_device_fatal(&self) -> bool {
+        self.kind == 8
     }
 
     pub(crate) fn is_port_down(&self) -> bool {

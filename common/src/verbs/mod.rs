@@ -35,6 +35,7 @@ mod work;
 
 pub use address::{AddressHandle, QKEY, Route, UD_HEADER};
 pub(crate) use batch::{ReceiveList, SendBatch};
+pub(crate) use call::observed;
 pub use call::{Call, Error, Refused, Result, observe};
 pub use completion::{Completion, Outcome};
 pub use cq::{Channel, Cq};

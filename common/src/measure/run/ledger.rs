@@ -1,0 +1,259 @@
+//! Matching every completion to work that was posted.
+//!
+//! A work request's id holds, from the top: one bit for a receive, 15 for the queue, and 48 that
+//! place it in that queue. For a send these are how many messages its completion stands for (0 if
+//! it is unsignalled) and the low bits of the count of messages up to and including it.
+
+const RECEIVE: u64 = 1 << 63;
+const QUEUE_SHIFT: u32 = 48;
+const PLACE: u64 = (1 << QUEUE_SHIFT) - 1;
+
+#[inline]
+pub(super) fn is_receive(id: u64) -> bool {
+    id & RECEIVE != 0
+}
+
+#[inline]
+pub(super) fn queue_of(id: u64) -> usize {
+    ((id & !RECEIVE) >> QUEUE_SHIFT) as usize
+}
+
+/// The id of a signalled send that completes the messages after `from`, up to and including `to`.
+#[inline]
+pub(super) fn send_id(queue: usize, from: u64, to: u64) -> u64 {
+    (queue as u64) << QUEUE_SHIFT | (to - from) << 32 | u64::from(to as u32)
+}
+
+/// The id of a queue's first receive. Each later one adds 1.
+pub(super) fn first_receive_id(queue: usize) -> u64 {
+    RECEIVE | (queue as u64) << QUEUE_SHIFT
+}
+
+/// What is wrong with a completion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Unknown,
+    Repeated,
+    OutOfOrder,
+}
+
+impl Fault {
+    pub(super) fn describe(self) -> &'static str {
+        match self {
+            Self::Unknown => {
+                "the device reported an unknown completion, for no signalled work that is outstanding"
+            }
+            Self::Repeated => "the device repeated a completion",
+            Self::OutOfOrder => "a completion came out of order, or the one before it was lost",
+        }
+    }
+}
+
+/// One send queue's slots. A message holds its slot until its own completion, or a later one's,
+/// has been polled: that is when adapters free it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SendAccount {
+    pub(super) posted: u64,
+    pub(super) completed: u64,
+    /// How far `posted` may go in this burst.
+    pub(super) quota: u64,
+    /// How far `posted` may go before the receiver has no room.
+    pub(super) credit: u64,
+    pub(super) awaiting_turn: bool,
+}
+
+impl SendAccount {
+    /// How many of `wanted` messages may be posted now: all that are due, or only whole lists.
+    #[inline]
+    pub(super) fn room(&self, wanted: u64, depth: u64, list: u64) -> u64 {
+        let wanted = wanted.min(self.quota.min(self.credit).saturating_sub(self.posted));
+        let free = depth - (self.posted - self.completed);
+        match free {
+            _ if free >= wanted => wanted,
+            _ if free < list => 0,
+            _ => free - free % list,
+        }
+    }
+
+    /// Frees the slots that a completion stands for, and gives their number.
+    #[inline]
+    pub(super) fn complete(&mut self, id: u64) -> Result<u64, Fault> {
+        let covered = u64::from((id >> 32) as u16);
+        let end = self.completed + covered;
+        if covered == 0 || end as u32 != id as u32 || end > self.posted {
+            return Err(self.fault(id, covered));
+        }
+        self.completed = end;
+        Ok(covered)
+    }
+
+    #[cold]
+    fn fault(&self, id: u64, covered: u64) -> Fault {
+        let ahead = i64::from((id as u32).wrapping_sub(self.completed as u32) as i32);
+        match ahead {
+            _ if covered == 0 || ahead > (self.posted - self.completed) as i64 => Fault::Unknown,
+            ..=0 => Fault::Repeated,
+            _ => Fault::OutOfOrder,
+        }
+    }
+}
+
+/// One receive queue's slots, counted in ids.
+#[derive(Clone, Debug)]
+pub(super) struct ReceiveAccount {
+    /// The id of the next receive to complete, and of the next to post.
+    pub(super) next_done: u64,
+    pub(super) next_posted: u64,
+    /// How far `next_posted` may go in this burst.
+    pub(super) quota: u64,
+    /// When `next_done` gets here, the queue is worth refilling.
+    pub(super) refill_at: u64,
+}
+
+impl ReceiveAccount {
+    pub(super) fn new(queue: usize) -> Self {
+        let first = first_receive_id(queue);
+        Self { next_done: first, next_posted: first, quota: first, refill_at: first }
+    }
+
+    /// The receives that were ever completed, or ever posted.
+    pub(super) fn count(id: u64) -> u64 {
+        id & PLACE
+    }
+
+    #[inline]
+    pub(super) fn outstanding(&self) -> u64 {
+        self.next_posted - self.next_done
+    }
+
+    pub(super) fn room(&self, depth: u64) -> u64 {
+        (depth - self.outstanding()).min(self.quota.saturating_sub(self.next_posted))
+    }
+
+    #[inline]
+    pub(super) fn complete(&mut self, id: u64) -> Result<(), Fault> {
+        if id != self.next_done || id == self.next_posted {
+            return Err(self.fault(id));
+        }
+        self.next_done += 1;
+        Ok(())
+    }
+
+    #[cold]
+    fn fault(&self, id: u64) -> Fault {
+        match id {
+            _ if id >= self.next_posted => Fault::Unknown,
+            _ if id < self.next_done => Fault::Repeated,
+            _ => Fault::OutOfOrder,
+        }
+    }
+}
+
+/// The slots of a shared receive queue, which may complete in any order.
+pub(super) struct SharedSlots {
+    /// The id of the receive in each slot; 0 for none.
+    held: Vec<u64>,
+    free: Vec<u32>,
+}
+
+impl SharedSlots {
+    const SLOT_BITS: u32 = 24;
+
+    pub(super) fn new(depth: u32) -> Self {
+        Self { held: vec![0; depth as usize], free: (0..depth).rev().collect() }
+    }
+
+    /// Gives the `serial`-th receive a slot and an id. The account has seen to it that one is free.
+    pub(super) fn take(&mut self, serial: u64) -> (usize, u64) {
+        let slot = self.free.pop().unwrap_or(0);
+        let id = RECEIVE | (serial << Self::SLOT_BITS & PLACE) | u64::from(slot);
+        self.held[slot as usize] = id;
+        (slot as usize, id)
+    }
+
+    pub(super) fn complete(&mut self, id: u64) -> Result<usize, Fault> {
+        let slot = id as usize & ((1 << Self::SLOT_BITS) - 1);
+        let held = self.held.get_mut(slot).ok_or(Fault::Unknown)?;
+        if *held != id {
+            return Err(Fault::Repeated);
+        }
+        *held = 0;
+        self.free.push(slot as u32);
+        Ok(slot)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    /// Runs a queue on a model adapter, and gives the account and the ids that are still due.
+    fn drive(random: &mut fastrand::Rng, steps: usize) -> (SendAccount, VecDeque<u64>, u64) {
+        let depth = random.u64(1..200);
+        let (batch, start) = (random.u64(1..=depth), u64::from(u32::MAX) - random.u64(..500));
+        let (list, quota) = (random.u64(1..=batch), start + random.u64(1..2000));
+        let mut account = SendAccount {
+            posted: start,
+            completed: start,
+            quota,
+            credit: u64::MAX,
+            ..Default::default()
+        };
+        let (mut due, mut held, mut last) = (VecDeque::new(), 0, 0);
+        for _ in 0..steps {
+            let count = account.room(batch, depth, list);
+            if count > 0 && (due.is_empty() || random.bool()) {
+                due.push_back(send_id(7, account.posted, account.posted + count));
+                (account.posted, held) = (account.posted + count, held + count);
+                assert!(held <= depth, "the send queue overflowed");
+            } else if let Some(id) = due.pop_front() {
+                (held, last) = (held - account.complete(id).unwrap(), id);
+            }
+        }
+        (account, due, last)
+    }
+
+    #[test]
+    fn a_queue_never_overflows_and_always_reaches_its_quota() {
+        for seed in 0..2000 {
+            let (account, ..) = drive(&mut fastrand::Rng::with_seed(seed), 4000);
+            assert_eq!(
+                (account.posted, account.completed),
+                (account.quota, account.quota),
+                "seed {seed}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_next_completion_is_accepted() {
+        let mut checked = 0;
+        for seed in 0..5000 {
+            let (mut account, due, last) = drive(&mut fastrand::Rng::with_seed(seed), 12);
+            let unposted = send_id(7, account.posted, account.posted + 1);
+            assert_eq!(account.complete(unposted), Err(Fault::Unknown), "seed {seed}");
+            assert_eq!(account.complete(0), Err(Fault::Unknown), "seed {seed}");
+            if last != 0 && due.len() > 1 {
+                assert_eq!(account.complete(last), Err(Fault::Repeated), "seed {seed}");
+                assert_eq!(account.complete(due[1]), Err(Fault::OutOfOrder), "seed {seed}");
+                checked += 1;
+            }
+        }
+        assert!(checked > 500);
+    }
+
+    #[test]
+    fn a_shared_queue_takes_any_order_but_each_receive_once() {
+        let mut slots = SharedSlots::new(2);
+        let (first, second) = (slots.take(0), slots.take(1));
+        assert_eq!(slots.complete(second.1), Ok(second.0));
+        let reused = slots.take(2);
+        assert_eq!(slots.complete(second.1), Err(Fault::Repeated));
+        assert_eq!(
+            (slots.complete(reused.1), slots.complete(first.1)),
+            (Ok(second.0), Ok(first.0))
+        );
+    }
+}

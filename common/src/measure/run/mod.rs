@@ -1,0 +1,23 @@
+//! The loops. They know queues and counters; they do not allocate, lock, format or call the
+//! kernel, unless they sleep on events or have failed.
+
+mod credits;
+mod explain;
+mod gauge;
+mod histogram;
+mod latency;
+mod ledger;
+mod pacer;
+mod pattern;
+mod payload;
+mod receiver;
+mod sender;
+mod stream;
+mod worker;
+
+pub(super) use explain::failed;
+pub(super) use gauge::{Gauge, Window};
+pub(super) use histogram::Histogram;
+pub(super) use pacer::first_window;
+pub(super) use pattern::Pattern;
+pub(super) use worker::{Run, Worker};

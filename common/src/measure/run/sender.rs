@@ -1,0 +1,270 @@
+//! Keeping send queues full without ever overfilling them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::explain::{post_refused, unsound};
+use super::ledger::{Fault, SendAccount, queue_of, send_id};
+use super::pacer::Pacer;
+use super::payload::Payload;
+use crate::measure::plan::{Amount, Batching, Burst, Plan, PostCalls};
+use crate::measure::queues::Lane;
+use crate::verbs::{Memory, Op, Qp, SendBatch, Work};
+use crate::{Result, os};
+
+pub(super) struct Sender {
+    batch: SendBatch,
+    pub(super) batching: Batching,
+    requests_per_message: usize,
+    depth: u64,
+    pub(super) accounts: Vec<SendAccount>,
+    /// The queues that may have room, in the order of their turns.
+    turns: VecDeque<u16>,
+    pub(super) payload: Payload,
+    pub(super) source: Arc<Memory>,
+    pub(super) inline: bool,
+    /// Whether a batch can be posted just as it was built.
+    plain: bool,
+    checks_returns: bool,
+    race: Race,
+    pub(super) extended: bool,
+    pacer: Pacer,
+    start_ns: u64,
+    /// The messages of this burst, over all queues: those posted and completed, how many the
+    /// pacer allows, and how many there will be.
+    pub(super) posted: u64,
+    pub(super) completed: u64,
+    allowed: u64,
+    total: u64,
+    /// `completed` when the pacer was last asked.
+    paced_at: u64,
+}
+
+/// Finds out in a warm-up which post calls are cheaper, by the best time a message of each.
+#[derive(Default)]
+struct Race {
+    running: bool,
+    best: [Option<f64>; 2],
+}
+
+impl Race {
+    fn extended_won(&self) -> bool {
+        matches!(self.best, [Some(classic), Some(extended)] if extended < 0.95 * classic)
+    }
+}
+
+impl Sender {
+    pub(super) fn new(plan: &Plan, lane: &Lane, source: &Arc<Memory>, depth: u32) -> Self {
+        let queues = lane.layout.connected;
+        let credit = if plan.credits { 0 } else { u64::MAX };
+        let payload = Payload::new(plan, lane, source, depth);
+        let (race, pacer, start_ns, posted, completed, allowed, total, paced_at) =
+            Default::default();
+        Self {
+            batch: SendBatch::new(&[], 1, source, None),
+            batching: Batching { list: 1, signal_every: 1 },
+            requests_per_message: plan.requests_per_message() as usize,
+            depth: depth.into(),
+            accounts: vec![SendAccount { credit, ..Default::default() }; queues],
+            turns: VecDeque::with_capacity(queues),
+            checks_returns: payload.comes_back(),
+            payload,
+            source: source.clone(),
+            inline: false,
+            plain: false,
+            extended: false,
+            race,
+            pacer,
+            start_ns,
+            posted,
+            completed,
+            allowed,
+            total,
+            paced_at,
+        }
+    }
+
+    /// Builds the requests for a burst.
+    pub(super) fn prepare(&mut self, plan: &Plan, lane: &Lane, burst: &Burst) {
+        self.payload.begin(burst.size);
+        self.batching = Batching::new(plan, self.depth as u32, burst.size);
+        self.inline = plan.pushes() && burst.size <= lane.inline;
+        self.batch = self.build(plan, lane, burst.size);
+        let undecided =
+            plan.given.post_calls.is_none() && lane.qps.iter().all(Qp::has_extended_calls);
+        self.extended = plan
+            .given
+            .post_calls
+            .map_or(self.race.extended_won(), |calls| calls == PostCalls::Extended);
+        self.race = Race { running: undecided && burst.warmup, best: [None; 2] };
+        self.plain = !self.payload.varies()
+            && !self.race.running
+            && self.batching.list <= self.batching.signal_every;
+
+        let queues = self.accounts.len();
+        let each = if let Amount::Count(count) = burst.amount { count } else { u64::MAX };
+        for account in &mut self.accounts {
+            (account.quota, account.awaiting_turn) = (account.posted.saturating_add(each), true);
+        }
+        self.turns.clear();
+        self.turns.extend(0..queues as u16);
+        let share = queues as f64 / f64::from(plan.qps);
+        self.pacer =
+            Pacer::new(burst.amount, burst.size, plan.given.rate_limit.map(|gbps| gbps * share));
+        (self.posted, self.completed, self.allowed, self.paced_at) = (0, 0, 0, u64::MAX);
+        self.total = each.saturating_mul(queues as u64);
+    }
+
+    fn build(&self, plan: &Plan, lane: &Lane, size: u32) -> SendBatch {
+        let mut requests = Vec::new();
+        for position in 0..self.batching.len() {
+            let (local, remote) = self.payload.place(position as usize);
+            let mut work = Work::new(0, plan.op, self.source.span(local, size));
+            work.remote = remote;
+            work.datagram = lane.address.as_deref().map(|address| (address, lane.far.qps[0]));
+            (work.inline, work.immediate) = (self.inline, plan.immediate.then_some(0));
+            if plan.trailing_send() {
+                requests.push(Work { signalled: false, ..work });
+                work = Work::new(0, Op::Send, self.source.span(0, 0));
+            }
+            requests
+                .push(Work { signalled: (position + 1) % self.batching.signal_every == 0, ..work });
+        }
+        let list = self.batching.list as usize * self.requests_per_message;
+        SendBatch::new(&requests, list, &self.source, lane.address.as_ref())
+    }
+
+    pub(super) fn start_at(&mut self, ns: u64) {
+        self.start_ns = ns;
+    }
+
+    /// Posts no more in this burst.
+    pub(super) fn stop(&mut self) {
+        (self.total, self.allowed) = (self.posted, self.posted);
+    }
+
+    #[inline]
+    pub(super) fn is_drained(&self) -> bool {
+        self.completed == self.total
+    }
+
+    /// Whether it waits for time to pass, which no event will announce.
+    pub(super) fn waits_for_time(&self) -> bool {
+        self.pacer.is_rate_limited() && self.posted < self.total
+    }
+
+    /// Posts all that there is room for, a batch to each queue in turn.
+    #[inline]
+    pub(super) fn fill(&mut self, qps: &[Qp]) -> Result<()> {
+        let (batch, list) = (u64::from(self.batching.len()), u64::from(self.batching.list));
+        if self.allowed - self.posted < batch {
+            self.pace();
+        }
+        while self.posted < self.allowed {
+            let Some(turn) = self.turns.pop_front() else { break };
+            let queue = usize::from(turn);
+            let account = &mut self.accounts[queue];
+            let count = account.room(batch.min(self.allowed - self.posted), self.depth, list);
+            account.awaiting_turn =
+                count > 0 && account.posted + count - account.completed < self.depth;
+            if account.awaiting_turn {
+                self.turns.push_back(turn);
+            }
+            if count > 0 {
+                self.post(&qps[queue], queue, count)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn pace(&mut self) {
+        let news = self.paced_at != self.completed || self.pacer.is_rate_limited();
+        if !news || self.allowed == self.total {
+            return;
+        }
+        self.paced_at = self.completed;
+        match self.pacer.limit(os::now_ns() - self.start_ns, self.completed) {
+            Some(limit) => self.allowed = limit.clamp(self.posted, self.total),
+            None => self.stop(),
+        }
+    }
+
+    /// Whether the first queue can take one more message.
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.posted - self.completed < self.depth
+    }
+
+    /// Posts `count` messages, at most a batch, for which the caller has found room.
+    #[inline]
+    pub(super) fn post(&mut self, qp: &Qp, queue: usize, count: u64) -> Result<()> {
+        let first = self.accounts[queue].posted;
+        let posted = if self.plain {
+            self.batch.post(qp, count as usize, send_id(queue, first, first + count), self.extended)
+        } else {
+            self.post_prepared(qp, queue, first, count)
+        };
+        posted.map_err(|error| {
+            post_refused(error, first - self.accounts[queue].completed, self.depth)
+        })?;
+        self.accounts[queue].posted = first + count;
+        self.posted += count;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn post_prepared(
+        &mut self,
+        qp: &Qp,
+        queue: usize,
+        first: u64,
+        count: u64,
+    ) -> crate::verbs::Result<()> {
+        if self.payload.varies() {
+            self.payload.prepare(&mut self.batch, queue, first, count);
+        }
+        let (step, mut done) = (u64::from(self.batching.signal_every), 0);
+        while done + step < count {
+            let index = (done + step) as usize * self.requests_per_message - 1;
+            self.batch.set_id(index, send_id(queue, first + done, first + done + step));
+            done += step;
+        }
+        let (requests, id) = (
+            count as usize * self.requests_per_message,
+            send_id(queue, first + done, first + count),
+        );
+        if !self.race.running {
+            return self.batch.post(qp, requests, id, self.extended);
+        }
+        self.extended = !self.extended;
+        let before = os::now_ns();
+        self.batch.post(qp, requests, id, self.extended)?;
+        let each = (os::now_ns() - before) as f64 / count as f64;
+        let best = &mut self.race.best[usize::from(self.extended)];
+        *best = Some(best.map_or(each, |best| best.min(each)));
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn complete(&mut self, id: u64) -> Result<()> {
+        let queue = queue_of(id);
+        let account = self.accounts.get_mut(queue).ok_or_else(|| unsound(Fault::Unknown, id))?;
+        let first = account.completed;
+        let count = account.complete(id).map_err(|fault| unsound(fault, id))?;
+        if !std::mem::replace(&mut account.awaiting_turn, true) {
+            self.turns.push_back(queue as u16);
+        }
+        self.completed += count;
+        if self.checks_returns { self.payload.check(queue, first, count) } else { Ok(()) }
+    }
+
+    /// The receiver of `queue` has had room for `messages` in all.
+    pub(super) fn credit(&mut self, queue: usize, messages: u64) {
+        let Some(account) = self.accounts.get_mut(queue) else { return };
+        account.credit = account.credit.max(messages);
+        if !std::mem::replace(&mut account.awaiting_turn, true) {
+            self.turns.push_back(queue as u16);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! From each way of starting to a meeting with the other end.
+
+use std::time::{Duration, Instant};
+
+use crate::measure::agree::{self, Meeting, Table};
+use crate::measure::args::{Invocation, Start};
+use crate::measure::peer::{self, Channel, Greeting, Launched};
+use crate::measure::plan::Plan;
+use crate::measure::watch::Control;
+use crate::{Failure, Result};
+
+/// How long a client with no usable GID looks for the server, only to show its table too.
+const COURTESY: Duration = Duration::from_secs(1);
+
+pub(super) fn meet(
+    control: &Control,
+    invocation: &Invocation,
+    plan: Plan,
+) -> Result<(Meeting, Option<Launched>)> {
+    let (options, watch) = (&invocation.options, &control.watch);
+    if matches!(invocation.start, Start::Accepted(_) | Start::Stdio) {
+        watch.step("agreeing on the test");
+        let (channel, greeting) =
+            watch.allowing(invocation.connect_timeout(), || answer(invocation))?;
+        let route = attach(control, channel, &greeting)?;
+        return Ok((agree::meet_client(control, invocation, route)?, None));
+    }
+    watch.step("finding a port");
+    let ports = agree::own_ports(options, None)?;
+    let table = |route| Table::of(&ports, options.rdma_cm, options.gid_index, route);
+    let unusable =
+        table(None).unusable("client").map(|failure| table(None).shown_in(failure, "client"));
+    let limit = if unusable.is_some() { COURTESY } else { invocation.connect_timeout() };
+    watch.step("reaching the peer");
+    let reached = watch.allowing(limit + COURTESY, || reach(invocation, limit));
+    let (channel, greeting, launched) = reached.map_err(|failure| unusable.unwrap_or(failure))?;
+    watch.step("agreeing on the test");
+    let own = table(attach(control, channel, &greeting)?);
+    Ok((agree::meet_server(control, invocation, plan, ports, own)?, launched))
+}
+
+/// Hands the channel to the watcher, and gives this host's address on the route to the peer.
+fn attach(
+    control: &Control,
+    channel: Channel,
+    greeting: &Greeting,
+) -> Result<Option<std::net::IpAddr>> {
+    if let Greeting::Perftest(version) = greeting {
+        control.watch.introduce("perftest");
+        return Err(Failure::could_not_start(format!("the far end is perftest {version}")));
+    }
+    let route = channel.route;
+    control.watch.attach(channel);
+    Ok(route)
+}
+
+fn answer(invocation: &Invocation) -> Result<(Channel, Greeting)> {
+    if let Start::Accepted(fd) = invocation.start {
+        let greeting = invocation.options.greeting.as_deref().and_then(Greeting::from_text);
+        return Ok((Channel::inherited(fd)?, greeting.unwrap_or(Greeting::Ours)));
+    }
+    let mut channel = Channel::on_stdio()?;
+    let greeting = channel.answer(Instant::now() + invocation.connect_timeout())?;
+    Ok((channel, greeting))
+}
+
+fn reach(
+    invocation: &Invocation,
+    limit: Duration,
+) -> Result<(Channel, Greeting, Option<Launched>)> {
+    let options = &invocation.options;
+    let words = match &invocation.start {
+        Start::Connect(host) => {
+            return peer::connect(host, options, limit)
+                .map(|(channel, greeting)| (channel, greeting, None));
+        }
+        Start::Relayed(fd) => {
+            let mut channel = Channel::inherited(*fd)?;
+            return channel.open(Instant::now() + limit).map(|greeting| (channel, greeting, None));
+        }
+        Start::Via(command) => {
+            [&command[..], &[options.peer_path.clone().unwrap_or(invocation.tool.name.into())]]
+                .concat()
+        }
+        _ => vec![
+            std::env::current_exe()
+                .map_err(Failure::could_not_start)?
+                .to_string_lossy()
+                .into_owned(),
+        ],
+    };
+    peer::launch(&words, limit).map(|(channel, launched)| (channel, Greeting::Ours, Some(launched)))
+}

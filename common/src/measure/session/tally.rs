@@ -1,0 +1,221 @@
+//! Following a running burst. The leader takes each sample first, and the other end answers it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::burst::Bursts;
+use crate::host::Counters;
+use crate::measure::peer::Frame;
+use crate::measure::plan::{Amount, Burst};
+use crate::measure::report::{Measurement, Report, Sample, SampleReader};
+use crate::measure::run::{Gauge, Histogram, Run};
+use crate::measure::watch::Event;
+use crate::{Result, os, text};
+
+/// The loops end a timed burst themselves. This is for a link that suddenly slows.
+const OVERTIME: Duration = Duration::from_millis(20);
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) struct Tally<'a> {
+    bursts: &'a Bursts<'a>,
+    run: &'a Run<'a>,
+    ready: &'a [Frame; 2],
+    gauges: Vec<Arc<Gauge>>,
+    running: usize,
+    /// When the burst began, with the CPU time and the port's counters then.
+    began: (Instant, Duration, Counters),
+    reader: SampleReader,
+    latencies: Option<Histogram>,
+    /// Samples that the other end has yet to match: the leader's.
+    unmatched: VecDeque<Sample>,
+    said_last: bool,
+    /// Both ends' samples at the end of the last interval.
+    previous: (Sample, Sample),
+    intervals: u32,
+    progress_shown: u32,
+}
+
+impl<'a> Tally<'a> {
+    pub(super) fn new(
+        bursts: &'a Bursts<'a>,
+        run: &'a Run<'a>,
+        gauges: Vec<Arc<Gauge>>,
+        counters: Counters,
+        running: usize,
+        ready: &'a [Frame; 2],
+    ) -> Self {
+        let (reader, latencies, unmatched, said_last, intervals, progress_shown) =
+            Default::default();
+        let (began, previous) =
+            ((Instant::now(), os::cpu_time(), counters), (Sample::zero(), Sample::zero()));
+        Self {
+            bursts,
+            run,
+            ready,
+            gauges,
+            running,
+            began,
+            reader,
+            latencies,
+            unmatched,
+            said_last,
+            previous,
+            intervals,
+            progress_shown,
+        }
+    }
+
+    fn leads(&self) -> bool {
+        self.run.side == self.run.plan.leader
+    }
+
+    pub(super) fn follow(&mut self, report: &mut Report) -> Result<()> {
+        let control = self.bursts.control;
+        (self.began.0, self.began.1) = (Instant::now(), os::cpu_time());
+        loop {
+            let mut pair = None;
+            match control.next_event(self.keep_time()) {
+                Some(Event::Frame(frame)) => pair = self.hear(&frame)?,
+                Some(Event::Drained) => {
+                    let sent = self.gauges.iter().map(|gauge| gauge.completed());
+                    control.send(&Frame::new("sent").with_list("messages", sent));
+                }
+                Some(Event::Finished) => self.running -= 1,
+                Some(Event::Samples(latencies)) => self.latencies = Some(latencies),
+                Some(Event::Interval(latencies, sent)) => {
+                    self.offer(Sample { sent, latencies: Some(latencies), ..self.sample(false) })
+                }
+                None => {}
+            }
+            if self.running == 0 && self.leads() && !std::mem::replace(&mut self.said_last, true) {
+                let latencies = self.latencies.take();
+                self.offer(Sample { latencies, ..self.sample(true) });
+            }
+            let answerable = |far: &Sample| !self.leads() && (!far.last || self.running == 0);
+            if self.unmatched.front().is_some_and(answerable) {
+                pair = self.unmatched.pop_front().map(|far| (self.sample(far.last), far));
+                pair.iter().for_each(|(own, _)| own.send(control));
+            }
+            if let Some((own, far)) = pair {
+                let last = own.last;
+                self.publish(own, far, report)?;
+                if last {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn offer(&mut self, sample: Sample) {
+        sample.send(self.bursts.control);
+        self.unmatched.push_back(sample);
+    }
+
+    /// On the leader, gives its own sample and the far end's when that completes a pair.
+    fn hear(&mut self, frame: &Frame) -> Result<Option<(Sample, Sample)>> {
+        match frame.kind() {
+            "sent" => {
+                let sent = Some(frame.list::<u64>("messages")?)
+                    .filter(|sent| sent.len() == self.gauges.len());
+                for (gauge, sent) in
+                    self.gauges.iter().zip(sent.ok_or_else(|| frame.bad("messages"))?)
+                {
+                    gauge.expect(sent.saturating_mul(self.run.plan.copies()));
+                }
+            }
+            "buckets" => self.reader.add_buckets(frame)?,
+            "sample" if self.leads() => {
+                let own = self.unmatched.pop_front().ok_or_else(|| frame.out_of_turn())?;
+                return Ok(Some((own, self.reader.finish(frame)?)));
+            }
+            "sample" if self.unmatched.is_empty() => {
+                self.unmatched.push_back(self.reader.finish(frame)?)
+            }
+            _ => return Err(frame.out_of_turn()),
+        }
+        Ok(None)
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.run
+            .window
+            .start()
+            .map_or(Duration::ZERO, |start| Duration::from_nanos(os::now_ns() - start))
+    }
+
+    /// Does what is due by the clock, and gives the time until something next is.
+    fn keep_time(&mut self) -> Duration {
+        let (plan, burst, elapsed) = (self.run.plan, self.run.burst, self.elapsed());
+        let mut wait = PROGRESS_EVERY;
+        let end = if let Amount::Time(time) = burst.amount { time } else { Duration::MAX };
+        if elapsed.saturating_sub(OVERTIME) >= end {
+            self.gauges.iter().for_each(|gauge| gauge.ask_to_stop());
+        } else if self.running > 0 && plan.sends(self.run.side) {
+            wait = wait.min(end.saturating_add(OVERTIME) - elapsed);
+        }
+        // A latency loop hands its intervals over itself, between two samples.
+        let timed = self.leads() && !plan.latency && !burst.warmup && self.running > 0;
+        if let Some(interval) = plan.interval.filter(|_| timed) {
+            let passed = (elapsed.as_nanos() / interval.as_nanos()) as u32;
+            // The last interval ends with the burst, so that nothing is left over.
+            if passed > std::mem::replace(&mut self.intervals, passed)
+                && end.saturating_sub(elapsed) > interval / 2
+            {
+                self.offer(self.sample(false));
+            }
+            wait = wait.min(interval * (passed + 1) - elapsed);
+        }
+        let passed = (self.began.0.elapsed().as_secs() / PROGRESS_EVERY.as_secs()) as u32;
+        if self.bursts.chatty
+            && plan.interval.is_none()
+            && passed > std::mem::replace(&mut self.progress_shown, passed)
+        {
+            let messages: u64 =
+                self.gauges.iter().map(|gauge| gauge.completed().max(gauge.arrived())).sum();
+            let counted =
+                if self.running > 0 { format!(", {messages} messages") } else { String::new() };
+            text::say(format_args!(
+                "{} bytes: {:?} so far{counted}",
+                burst.size,
+                PROGRESS_EVERY * passed
+            ));
+        }
+        wait
+    }
+
+    fn sample(&self, last: bool) -> Sample {
+        let nanoseconds = |time: Duration| time.as_nanos() as u64;
+        Sample {
+            sent: self.gauges.iter().map(|gauge| gauge.completed()).sum(),
+            arrived: self.gauges.iter().map(|gauge| gauge.arrived()).sum(),
+            window_ns: if last { self.run.window.length_ns() } else { nanoseconds(self.elapsed()) },
+            cpu_ns: nanoseconds(os::cpu_time().saturating_sub(self.began.1)),
+            wall_ns: nanoseconds(self.began.0.elapsed()),
+            counters: self.bursts.setting.path.port.counters().since(self.began.2),
+            latencies: None,
+            last,
+        }
+    }
+
+    fn publish(&mut self, own: Sample, far: Sample, report: &mut Report) -> Result<()> {
+        let (setting, watch, Burst { size, warmup, .. }) =
+            (self.bursts.setting, self.run.watch, self.run.burst);
+        let whole = Measurement { setting, size, ready: self.ready, own, far, at_ns: None };
+        // A signal may have ended the burst before its first message.
+        if warmup || (watch.is_stopping() && whole.own.sent == 0 && whole.far.sent == 0) {
+            return Ok(());
+        }
+        let warnings = if whole.own.last { whole.judge()? } else { Vec::new() };
+        if setting.plan.interval.is_some() {
+            let at_ns = Some(if self.leads() { whole.own.window_ns } else { whole.far.window_ns });
+            let (own, far) = (whole.own.since(&self.previous.0), whole.far.since(&self.previous.1));
+            report.print(watch, &Measurement { own, far, at_ns, ..whole })?;
+            self.previous = (whole.own, whole.far);
+        } else {
+            report.print(watch, &whole)?;
+        }
+        warnings.iter().for_each(|warning| watch.warn(warning));
+        Ok(())
+    }
+}

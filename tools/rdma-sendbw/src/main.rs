@@ -1,0 +1,7 @@
+//! Measures the bandwidth of SEND.
+
+use common::measure::{self, Tool};
+
+fn main() -> std::process::ExitCode {
+    measure::main(Tool::SEND_BW)
+}

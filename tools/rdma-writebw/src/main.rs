@@ -1,0 +1,7 @@
+//! Measures the bandwidth of RDMA WRITE.
+
+use common::measure::{self, Tool};
+
+fn main() -> std::process::ExitCode {
+    measure::main(Tool::WRITE_BW)
+}
