@@ -13,7 +13,7 @@ declare -A PACKAGES=(
     [rxe]=''
     [siw]='gcc make libelf1'
     # Programs that tests run: those of the `debian` mark, then those of the `full` mark.
-    [debian]='perftest ibverbs-utils rdmacm-utils valgrind'
+    [debian]='git perftest ibverbs-utils rdmacm-utils valgrind'
     [full]=''
     [lint]='shellcheck mandoc'
 )

@@ -94,6 +94,21 @@ fn a_suspended_run_does_not_fail(rig: &Rig) {
     tool.wait().ok();
 }
 
+on!(git_bisect_finds_the_commit_that_broke_a_probe: debian);
+fn git_bisect_finds_the_commit_that_broke_a_probe(rig: &Rig) {
+    // Each commit is a driver, and the third cannot be judged.
+    let script = r#"set -e; mkdir driver; cd driver; git init -q
+        for fault in '' '' no-device '' poll-full poll-full; do
+            echo "$fault" >fault; git add fault
+            git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m "$((++n))"
+        done
+        git bisect start HEAD HEAD~5
+        git bisect run sh -c 'RDMA_SIM_FAULT=$(cat fault) rdma-cqprobe poll-count
+            status=$?; [ $status -le 1 ] && exit $status; exit 125'
+        git log -1 --format='broken by %s' refs/bisect/bad"#;
+    rig.a.shell(script).ok().prints("broken by 5");
+}
+
 on!(verdicts_are_the_same_over_twenty_runs: sim_full, rxe_full);
 fn verdicts_are_the_same_over_twenty_runs(rig: &Rig) {
     let verdicts = |run| {

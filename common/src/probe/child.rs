@@ -16,6 +16,8 @@ use crate::{Failure, Result};
 
 /// Allowed on top of `--timeout` outside any verbs call, as when the child is starting.
 const SLACK: Duration = Duration::from_secs(10);
+/// Allowed for a call whatever `--timeout` says, since the child may be waiting for a processor.
+const LEAST_FOR_A_CALL: Duration = Duration::from_secs(1);
 /// A process that is stuck in the kernel may never die.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
 
@@ -53,7 +55,8 @@ impl Pulse {
         if beats != self.beats {
             *self = Self { beats, quiet: Patience::new() };
         }
-        self.quiet.spent() >= if in_a_call { timeout } else { timeout + SLACK }
+        self.quiet.spent()
+            >= if in_a_call { timeout.max(LEAST_FOR_A_CALL) } else { timeout + SLACK }
     }
 }
 

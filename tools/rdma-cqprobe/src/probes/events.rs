@@ -39,14 +39,14 @@ pub(super) fn once(bench: &Bench, options: &Options) -> Probed {
 
 /// A program that arms, drains and then sleeps never sleeps through a completion.
 pub(super) fn race(bench: &Bench, options: &Options) -> Probed {
-    const ROUNDS: u32 = 300;
     let burst = depth_or(bench, options.outstanding, 4);
+    let rounds = (1200 / burst).clamp(8, 300);
     let (link, mut alarm, _far) = Alarm::on_near_end(bench, &Shape::deep(burst))?;
     let (orders, inbox) = mpsc::channel();
     // After a FAIL the thread is not waited for, since it may be stuck.
     let poster = thread::spawn(move || post_unevenly(&link, inbox));
     let mut sleeps = 0;
-    for (round, ids) in batches(ROUNDS, burst) {
+    for (round, ids) in batches(rounds, burst) {
         let _ = orders.send(ids.clone());
         match arm_drain_sleep(bench, &mut alarm, ids) {
             Ok(slept) => sleeps += slept,
@@ -58,7 +58,7 @@ pub(super) fn race(bench: &Bench, options: &Options) -> Probed {
     poster.join().map_err(|_| Failure::broke("the posting thread panicked"))??;
     Ok(Finding::pass(format!(
         "{} completions in {sleeps} sleeps, none slept through",
-        ROUNDS * burst
+        rounds * burst
     )))
 }
 
@@ -74,22 +74,23 @@ fn post_unevenly(link: &Link, orders: Receiver<Ids>) -> Probed<()> {
 /// Collects `ids` as an event-driven program would, and gives the number of times that it slept.
 fn arm_drain_sleep(bench: &Bench, alarm: &mut Alarm, ids: Ids) -> Probed<u32> {
     let (due, mut taken, mut sleeps) = (ids.clone().count(), Vec::new(), 0);
-    let mut woken = true;
-    until(bench.timeout, || {
-        if woken {
-            alarm.arm(false)?;
-            while taken.len() < due && alarm.queue.poll_into(&mut taken)? {}
-            sleeps += u32::from(taken.len() < due);
+    // Events with nothing behind them are legal, so only time can end a run of those.
+    let (mut idle_wakes, mut moved) = (0, Instant::now());
+    while idle_wakes < 1000 || moved.elapsed() < bench.timeout {
+        alarm.arm(false)?;
+        idle_wakes += 1;
+        while taken.len() < due && alarm.queue.poll_into(&mut taken)? {
+            (idle_wakes, moved) = (0, Instant::now());
         }
-        woken = taken.len() < due && alarm.is_ringing() && alarm.take()?;
-        Ok(taken.len() >= due)
-    })?;
-    if taken.len() < due && !woken {
-        let (missed, timeout) = (alarm.queue.poll()?.len(), bench.timeout);
-        require!(
-            missed == 0,
-            "an armed and drained CQ gained {missed}, and gave no event in {timeout:?}"
-        );
+        if taken.len() >= due {
+            break;
+        }
+        sleeps += 1;
+        if !(alarm.rings(bench.timeout)? && alarm.take()?) {
+            let (missed, timeout) = (alarm.queue.poll()?.len(), bench.timeout);
+            require!(missed == 0, "an armed CQ gained {missed} and gave no event in {timeout:?}");
+            break;
+        }
     }
     all_have(&taken, Outcome::SUCCESS)?;
     each_once(&taken, ids).map(|()| sleeps)
