@@ -14,7 +14,7 @@ declare -A PACKAGES=(
     [siw]='gcc make libelf1'
     # Programs that tests run: those of the `debian` mark, then those of the `full` mark.
     [debian]='git perftest ibverbs-utils rdmacm-utils valgrind'
-    [full]=''
+    [full]='openssh-server openssh-client slurmctld slurmd slurm-client munge'
     [lint]='shellcheck mandoc'
 )
 

@@ -1,0 +1,138 @@
+//! The judgement, as records and in words.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use common::record::{Column, Record, Value, Verdict};
+use common::{Status, text};
+
+use super::blame;
+use super::finding::{Finding, Wording};
+use super::ledger::{Health, Ledger};
+use super::weigh::{self, Flow, Medians};
+use crate::schedule::Pair;
+
+pub(crate) const DEFAULTS: [&str; 5] = ["host", "device", "dir", "verdict", "detail"];
+
+pub(crate) const COLUMNS: [Column; 8] = [
+    Column::text("host", 0, "the suspect's host; unknown for a whole rail"),
+    Column::text("device", 0, "its port; unknown for a whole host"),
+    Column::text("dir", 0, "out if it is bad at sending, in at receiving, or both"),
+    Column::text("verdict", 0, "FAIL for a suspect; NOTE for what is only worth knowing"),
+    Column::text("kind", 0, "host, port, pair or rail"),
+    Column::text("peer", 0, "the other host of a pair"),
+    Column::text("peer_device", 0, "its port"),
+    Column::text("detail", 0, "the evidence"),
+];
+
+/// A port's bad flows are many. This many in each direction are enough to confirm it.
+const SPECIMENS: usize = 3;
+const MAX_LINES: usize = 40;
+
+pub(crate) struct Judgement {
+    findings: Vec<Finding>,
+    /// The flows that the suspicions rest on.
+    specimens: Vec<Flow>,
+    suspect_ports: BTreeSet<usize>,
+    scope: String,
+}
+
+impl Ledger {
+    pub(crate) fn judge(&mut self) -> Judgement {
+        self.samples.sort_unstable_by_key(|sample| (sample.ports, sample.attempt));
+        let wording = Wording { medians: Medians::of(self), ledger: self };
+        let mut flows = weigh::flows(self, &wording.medians);
+        let scope = wording.scope(flows.len() + self.obstructed);
+        let (mut findings, obstructed) = wording.obstacles();
+        flows.retain(|flow| flow.ports.iter().all(|&port| !obstructed[port as usize]));
+        let (mut specimens, mut suspect_ports) = (Vec::new(), BTreeSet::new());
+        for mut suspect in blame::suspects(&flows, self.ports.len(), self.dir == "both") {
+            for flows in &mut suspect.flows {
+                flows.sort_by_key(|flow| Reverse(flow.tries));
+                specimens.extend(flows.iter().take(SPECIMENS));
+            }
+            suspect_ports.extend(suspect.peer.is_none().then_some(suspect.port as usize));
+            findings.push(wording.accuse(&suspect));
+        }
+        let recovered = |flow: &&Flow| !flow.is_bad() && flow.first_health != Health::Sound;
+        findings.extend(flows.iter().filter(recovered).map(|flow| wording.acquit(flow)));
+        findings.extend(wording.slow_rails());
+        let rank = |finding: &Finding| {
+            let kind =
+                ["host", "rail", "port", "pair"].iter().position(|kind| *kind == finding.kind);
+            (finding.verdict != Verdict::Fail, kind)
+        };
+        findings.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.names.cmp(&b.names)));
+        Judgement { findings, specimens, suspect_ports, scope }
+    }
+}
+
+impl Judgement {
+    /// The pairs of ports that have a try left, each with the number of that try.
+    pub(crate) fn to_run_again(&self, retries: u8) -> Vec<(Pair, u8)> {
+        let due = |flow: &&Flow| flow.last_try <= retries && flow.health != Health::Corrupt;
+        let next = |flow: &Flow| (flow.ports.map(|port| port as usize), flow.last_try + 1);
+        self.specimens.iter().filter(due).map(next).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn suspect_ports(&self) -> &BTreeSet<usize> {
+        &self.suspect_ports
+    }
+
+    fn suspects(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.verdict == Verdict::Fail).count()
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        if self.suspects() > 0 { Status::No } else { Status::Yes }
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
+        self.findings.iter().map(|Finding { verdict, kind, names, dir, detail }| {
+            let columns = ["host", "device", "peer", "peer_device"].into_iter().zip(names);
+            let record = columns
+                .fold(Record::default(), |record, (column, name)| record.with(column, &**name));
+            let record = record.with("dir", *dir).with("verdict", Value::text(verdict));
+            record.with("kind", *kind).with("detail", &**detail)
+        })
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        match self.suspects() {
+            0 => format!("no suspect in {}", self.scope),
+            1 => format!("1 suspect in {}", self.scope),
+            count => format!("{count} suspects in {}", self.scope),
+        }
+    }
+
+    /// Says it all on standard error, except that flows which recovered are only counted.
+    pub(crate) fn report(&self) {
+        let (recovered, told): (Vec<_>, Vec<_>) =
+            self.findings.iter().partition(|f| f.verdict == Verdict::Note && f.kind == "pair");
+        let mut lines = vec![self.summary()];
+        for Finding { verdict, names, dir, detail, .. } in told.iter().take(MAX_LINES) {
+            let way = match *dir {
+                "out" => ", sending",
+                "in" => ", receiving",
+                _ => "",
+            };
+            lines.push(text::printable(&format!(
+                "  {verdict} {}{way}: {detail}",
+                names[..2].join(" ").trim()
+            )));
+        }
+        if told.len() > MAX_LINES {
+            lines.push(format!(
+                "  and {} more; rdma-mesh --suspects lists all",
+                told.len() - MAX_LINES
+            ));
+        }
+        if !recovered.is_empty() {
+            lines.push(format!(
+                "  NOTE flows that were bad at first, but sound when run again: {}",
+                recovered.len()
+            ));
+        }
+        text::say(lines.join("\n"));
+    }
+}

@@ -1,0 +1,104 @@
+//! Faults planted at random in made-up clusters are named, and nothing else is.
+
+use std::collections::BTreeSet;
+
+use common::record::{Bounds, Record};
+
+use super::{BAD_DATA, Ledger, Obstacle, Standard};
+
+fn ledger() -> Ledger {
+    let bounds = Bounds::default();
+    Ledger::new(Standard { bounds, figure: "gbps", higher_is_better: true, tolerance: Some(0.15) })
+}
+
+fn flow(from: usize, to: usize, rail: usize, attempt: u8, result: Result<f64, String>) -> Record {
+    let record = Record::default().with("from", format!("n{from}")).with("to", format!("n{to}"));
+    let record =
+        record.with("from_device", format!("d{rail}")).with("to_device", format!("d{rail}"));
+    record.with("try", attempt).with("gbps", result.clone().ok()).with("detail", result.err())
+}
+
+fn all_pairs(hosts: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..hosts)
+        .flat_map(move |from| (0..hosts).filter(move |&to| to != from).map(move |to| (from, to)))
+}
+
+fn findings(ledger: &mut Ledger, verdict: &str) -> BTreeSet<String> {
+    let name = |record: Record| {
+        let mut hosts = ["host", "peer"].map(|column| record.get(column).to_string());
+        hosts.sort();
+        format!("{} {} {} {}", hosts[1], hosts[0], record.get("device"), record.get("dir"))
+    };
+    let judgement = ledger.judge();
+    judgement
+        .records()
+        .filter(|record| record.get("verdict").to_string() == verdict)
+        .map(name)
+        .collect()
+}
+
+#[test]
+fn planted_faults_are_named_whatever_the_size_noise_and_order() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (hosts, rails) = (random.usize(9..24), random.usize(1..4));
+        let mut places: Vec<_> = (0..hosts).collect();
+        random.shuffle(&mut places);
+        let [slow, sender, receiver, dead, one, other] = places[..6].try_into().unwrap();
+        let bad: [_; 4] = std::array::from_fn(|_| random.usize(..rails));
+        let mut records = Vec::new();
+        for (rail, (from, to)) in
+            (0..rails).flat_map(|rail| all_pairs(hosts).map(move |pair| (rail, pair)))
+        {
+            let has = |host| from == host || to == host;
+            let faults = [has(slow), from == sender, to == receiver, has(one) && has(other)];
+            let is_slow = faults.iter().zip(bad).any(|(fault, bad)| *fault && bad == rail);
+            let share = if is_slow { 0.7 * random.f64() } else { 0.95 + 0.1 * random.f64() };
+            let lost = Obstacle::Host.prefix(&format!("n{dead}"), "") + "no answer";
+            let result = if has(dead) { Err(lost) } else { Ok(share * [400.0, 25.0, 100.0][rail]) };
+            records.push(flow(from, to, rail, 1, result));
+        }
+        random.shuffle(&mut records);
+        let mut ledger = ledger();
+        records.iter().for_each(|record| ledger.add(record).unwrap());
+        let (one, other) = (format!("n{one}"), format!("n{other}"));
+        let expected = [
+            format!("n{slow} - d{} both", bad[0]),
+            format!("n{sender} - d{} out", bad[1]),
+            format!("n{receiver} - d{} in", bad[2]),
+            format!("{} {} d{} both", (&one).max(&other), (&one).min(&other), bad[3]),
+            format!("n{dead} - - both"),
+        ];
+        assert_eq!(findings(&mut ledger, "FAIL"), expected.into(), "seed {seed}");
+        assert_eq!(findings(&mut ledger, "NOTE").len(), rails - 1, "seed {seed}");
+    }
+}
+
+#[test]
+fn one_slow_host_in_three_is_not_taken_for_the_median() {
+    let mut ledger = ledger();
+    for (from, to) in all_pairs(3) {
+        ledger.add(&flow(from, to, 0, 1, Ok(if from.min(to) == 0 { 10.0 } else { 99.0 }))).unwrap();
+    }
+    assert_eq!(findings(&mut ledger, "FAIL"), ["n0 - d0 both".to_owned()].into());
+}
+
+#[test]
+fn a_second_try_excuses_anything_but_bad_data() {
+    let mut ledger = ledger();
+    for (from, to) in all_pairs(6) {
+        let result = match (from, to) {
+            (0, 1) => Err("stalled".into()),
+            (2, 3) => Err(format!("{BAD_DATA}byte 7")),
+            (4, _) => Ok(1.0),
+            _ => Ok(99.0),
+        };
+        ledger.add(&flow(from, to, 0, 1, result)).unwrap();
+    }
+    ledger.add(&flow(2, 3, 0, 2, Ok(99.0))).unwrap();
+    while let Some(&([from, to], attempt)) = ledger.judge().to_run_again(1).first() {
+        ledger.add(&flow(from, to, 0, attempt, Ok(99.0))).unwrap();
+    }
+    assert_eq!(findings(&mut ledger, "FAIL"), ["n3 n2 d0 out".to_owned()].into());
+    assert_eq!(findings(&mut ledger, "NOTE").len(), 1 + 5);
+}

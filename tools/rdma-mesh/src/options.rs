@@ -1,0 +1,115 @@
+//! The command line.
+
+use std::time::Duration;
+
+use argh::{ArgsInfo, FromArgs};
+use common::Result;
+use common::cli::units;
+use common::record::{Column, Format, Printer};
+
+use crate::remote::Via;
+use crate::schedule::Pattern;
+
+/// Runs a measuring tool between many hosts and names the bad ports, as in: rdma-mesh --hosts
+/// 'gpu[01-64]' -- rdma-writebw -s 1M
+#[derive(FromArgs, ArgsInfo)]
+pub(crate) struct Options {
+    /// the hosts, as in 'gpu[01-64],head' (default: standard input, or the Slurm allocation)
+    #[argh(option, arg_name = "list")]
+    pub(crate) hosts: Vec<String>,
+    /// a file of hosts
+    #[argh(option, arg_name = "file")]
+    pub(crate) host_file: Vec<String>,
+    /// how to run a command on the host {{}} (default: 'ssh {{}}')
+    #[argh(option, arg_name = "command")]
+    pub(crate) via: Option<Via>,
+    /// where rdma-mesh is on the hosts (default: on their PATH)
+    #[argh(option, arg_name = "path")]
+    pub(crate) peer_path: Option<String>,
+    /// devices to run at once, like with like (default: each host's fastest active port)
+    #[argh(option, short = 'd', arg_name = "list", from_str_fn(units::list))]
+    pub(crate) ib_dev: Option<Vec<String>>,
+    /// pairs, ring, or incast to the first host (default: pairs)
+    #[argh(option)]
+    pub(crate) pattern: Option<Pattern>,
+    /// the most flows at once (default: a whole round)
+    #[argh(option, arg_name = "n", from_str_fn(flows))]
+    pub(crate) flows: Option<usize>,
+    /// how often a suspect runs again before it is blamed, 0 to 9 (default: 2)
+    #[argh(option, arg_name = "n", from_str_fn(retries))]
+    pub(crate) retries: Option<u8>,
+    /// the longest silence of a host (default: the measuring tool's, 10s)
+    #[argh(option, arg_name = "time", from_str_fn(units::positive_time))]
+    pub(crate) timeout: Option<Duration>,
+    /// the longest wait for a host to start (default: as --timeout)
+    #[argh(option, arg_name = "time", from_str_fn(units::positive_time))]
+    pub(crate) connect_timeout: Option<Duration>,
+    /// print the flows that would run, and start nothing
+    #[argh(switch)]
+    pub(crate) dry_run: bool,
+    /// judge saved records, from files or standard input, and print the suspects as records
+    #[argh(switch)]
+    pub(crate) suspects: bool,
+    /// a flow with less is slow, as in gbps=380 (default: judge against the median)
+    #[argh(option, arg_name = "column=value")]
+    pub(crate) min: Vec<String>,
+    /// a flow with more is slow, as in p99_us=5
+    #[argh(option, arg_name = "column=value")]
+    pub(crate) max: Vec<String>,
+    /// how much worse than the median is slow (default: 15 for a rate, 50 for a latency)
+    #[argh(option, arg_name = "percent", from_str_fn(percent))]
+    pub(crate) tolerance: Option<f32>,
+    /// table, tsv, csv or json (default: table)
+    #[argh(option, default = "Format::Table")]
+    format: Format,
+    /// the columns to print, with commas between; help lists them
+    #[argh(option, arg_name = "list")]
+    columns: Option<String>,
+    /// leave the header out
+    #[argh(switch)]
+    no_header: bool,
+    /// be the far end on one host
+    #[argh(switch, hidden_help)]
+    pub(crate) agent: bool,
+    /// after --, a measuring tool and its options; with --suspects, files
+    #[argh(positional)]
+    pub(crate) tool: Vec<String>,
+}
+
+fn flows(text: &str) -> Result<usize, String> {
+    units::number::<_, 1, 1_000_000>(text)
+}
+
+fn retries(text: &str) -> Result<u8, String> {
+    units::number::<_, 0, 9>(text)
+}
+
+fn percent(text: &str) -> Result<f32, String> {
+    let percent = text.trim().trim_end_matches('%').parse().ok();
+    let percent = percent.filter(|percent| (1.0..=10_000.0).contains(percent));
+    percent.ok_or_else(|| "expected a percentage from 1 to 10000, such as 15".into())
+}
+
+impl Options {
+    pub(crate) fn printer(&self, all: &[Column], defaults: &[&str]) -> Result<Printer> {
+        Printer::new(self.format, all, defaults, self.columns.as_deref(), !self.no_header)
+    }
+
+    /// The first option given that only a run can use.
+    pub(crate) fn only_for_a_run(&self) -> Option<&'static str> {
+        let given = [
+            ("--hosts", !self.hosts.is_empty()),
+            ("--host-file", !self.host_file.is_empty()),
+            ("--via", self.via.is_some()),
+            ("--peer-path", self.peer_path.is_some()),
+            ("--ib-dev", self.ib_dev.is_some()),
+            ("--pattern", self.pattern.is_some()),
+            ("--flows", self.flows.is_some()),
+            ("--retries", self.retries.is_some()),
+            ("--timeout", self.timeout.is_some()),
+            ("--connect-timeout", self.connect_timeout.is_some()),
+            ("--dry-run", self.dry_run),
+        ];
+        given.into_iter().find(|(_, given)| *given).map(|(name, _)| name)
+    }
+}
