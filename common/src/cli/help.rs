@@ -52,7 +52,8 @@ fn entry(heading: String, description: &str) -> String {
 
 fn wrapped(start: String, indent: usize, words: &str) -> String {
     let (mut text, mut line) = (String::new(), format!("{start:indent$}"));
-    for word in words.split_whitespace() {
+    // argh doubles braces, as for a format string.
+    for word in words.replace("{{", "{").replace("}}", "}").split_whitespace() {
         if line.len() + word.len() > WIDTH && line.len() > indent {
             text = text + line.trim_end() + "\n";
             line = " ".repeat(indent);
