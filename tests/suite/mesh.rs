@@ -149,11 +149,12 @@ fn flows_wait_for_the_slowest_to_be_ready(rig: &mut Rig) {
 /// A mesh whose flows would run for minutes, once the first are under way.
 fn under_way(rig: &mut Rig, options: &str, cases: &str) -> Process {
     rig.a.profile("roce rate=0.01");
+    // This makes the counters.
+    rig.a.run("rdma-ports").ok();
+    let enough = rig.a.packets_sent() + 50;
     let run =
         rig.a.spawn(format!("{} {options} -- rdma-writebw -e -s 4K -D 10m", mesh(rig, 2, cases)));
-    let counter = "fabric/host1/class/infiniband/sim0/ports/1/counters/port_xmit_packets";
-    let sent = || fs::read_to_string(rig.a.scratch().join(counter)).ok()?.trim().parse().ok();
-    wait_until("traffic flowed", Duration::from_secs(60), || sent() > Some(50u64));
+    wait_until("traffic flowed", Duration::from_secs(60), || rig.a.packets_sent() > enough);
     run
 }
 
@@ -165,7 +166,6 @@ fn a_signal_leaves_nothing_running(rig: &mut Rig) {
         run.signal(signal);
         run.wait().dies_of(signal);
         rig.a.wait_until_idle();
-        fs::remove_dir_all(rig.a.scratch().join("fabric/host1")).unwrap();
     }
 }
 

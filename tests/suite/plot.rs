@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use harness::{Host, Outcome};
+use harness::{Host, Outcome, Rig, on};
 
 const SWEEP: &str = "#device op dir bytes gbps\n\
     a:1 write out 64 0\na:1 write out 1024 50.125\na:1 write out 16384 100\n";
@@ -155,5 +155,20 @@ fn bad_input_is_refused_with_its_line() {
         ("missing", String::new(), "cannot read missing"),
     ] {
         assert_eq!(plot(options, input).exits(2).says(complaint).stdout, "");
+    }
+}
+
+on!(each_tool_s_own_records_get_their_chart: sim);
+fn each_tool_s_own_records_get_their_chart(rig: &Rig) {
+    for (tool, title) in [
+        ("rdma-writebw --loopback -e -s 64..1K -n 20", "gbps over bytes"),
+        ("rdma-writebw --loopback -e -s 64 -D 0.3 --interval 0.1", "gbps over at_s"),
+        ("rdma-sendlat --loopback -e -s 8,64 -n 20", "p50_us over bytes"),
+        ("rdma-sendlat --loopback -e -n 20 --histogram", "samples by latency"),
+        ("rdma-ports", "gbps: "),
+    ] {
+        for format in ["table", "csv", "json"] {
+            rig.a.shell(format!("{tool} --format {format} | rdma-plot")).ok().prints(title);
+        }
     }
 }

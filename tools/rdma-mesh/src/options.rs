@@ -20,7 +20,7 @@ pub(crate) struct Options {
     /// a file of hosts
     #[argh(option, arg_name = "file")]
     pub(crate) host_file: Vec<String>,
-    /// how to run a command on the host {{}} (default: 'ssh {{}}')
+    /// how to run a command on the host {} (default: 'ssh {}')
     #[argh(option, arg_name = "command")]
     pub(crate) via: Option<Via>,
     /// where rdma-mesh is on the hosts (default: on their PATH)
@@ -29,7 +29,7 @@ pub(crate) struct Options {
     /// devices to run at once, like with like (default: each host's fastest active port)
     #[argh(option, short = 'd', arg_name = "list", from_str_fn(units::list))]
     pub(crate) ib_dev: Option<Vec<String>>,
-    /// pairs, ring, or incast to the first host (default: pairs)
+    /// pairs, ring or incast, which is to the first host (default: pairs)
     #[argh(option)]
     pub(crate) pattern: Option<Pattern>,
     /// the most flows at once (default: a whole round)

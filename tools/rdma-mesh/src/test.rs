@@ -57,10 +57,10 @@ impl Test {
             }
         }
         // Of the other ways to start, which clash with this one, only a host is left.
-measure::describe(name, &[options, &["--stdio".into()]].concat()).map_err(|_| {
-Failure::usage(format!("give {name} no host; name the hosts before the --"))
-})?;
-Ok(Self { words: words.to_vec(), tool })
+        measure::describe(name, &[options, &["--stdio".into()]].concat()).map_err(|_| {
+            Failure::usage(format!("give {name} no host; name the hosts before the --"))
+        })?;
+        Ok(Self { words: words.to_vec(), tool })
     }
 
     pub(crate) fn both_ways(&self) -> bool {

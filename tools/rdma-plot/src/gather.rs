@@ -70,8 +70,10 @@ pub(crate) fn chart(files: &[String], chosen: &[String], height: usize) -> Resul
 impl Gathered {
     fn for_records_like(row: &Row, chosen: &[String]) -> Result<Self> {
         let numbers = |columns: &[&str]| Numbers::of(columns.iter().map(|&name| name.into()));
+        // JSON has every column of its tool, and null in those that do not apply.
+        let knows = |column| row.text(column).is_some();
         let y = match chosen {
-            [] if BUCKET.iter().all(|column| row.has(column)) => {
+            [] if BUCKET.into_iter().all(knows) => {
                 return Ok(Self::Histogram(numbers(&BUCKET)));
             }
             [] => FIGURES.into_iter().find(|column| row.has(column)).ok_or_else(|| {
@@ -81,7 +83,7 @@ impl Gathered {
             [y] => y,
             _ => return Ok(Self::Curves(Numbers::of(chosen.iter().cloned()))),
         };
-        Ok(match ["at_s", "bytes"].into_iter().find(|&x| row.has(x) && x != y) {
+        Ok(match ["at_s", "bytes"].into_iter().find(|&x| knows(x) && x != y) {
             _ if row.has("from") && row.has("to") => Self::Mesh(Meshes::of(y)),
             Some(x) => Self::Curves(Numbers { x_is_a_guess: true, ..numbers(&[x, y]) }),
             None => Self::Bars(numbers(&[y])),

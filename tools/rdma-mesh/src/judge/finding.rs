@@ -63,7 +63,7 @@ impl Wording<'_> {
                 self.at(size)
             );
         }
-        if hosts < 3 && standard.tolerance.is_some() {
+        if hosts < 3 && standard.tolerance.is_some() && self.best_median().is_some() {
             scope += "; too few for the median to show a slow port, so give --min or --max";
         }
         scope
