@@ -1,5 +1,6 @@
 //! Ending a run that went wrong, with one message on each end that holds what both of them saw.
 
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -29,15 +30,24 @@ pub(super) enum Trouble {
     Silent,
 }
 
+/// Ends the process after [`LAST_RESORT`], with the failure that has been set by then.
+fn last_resort() -> Arc<OnceLock<Failure>> {
+    let bare = Arc::new(OnceLock::new());
+    let known = bare.clone();
+    let _ = thread::Builder::new().spawn(move || {
+        thread::sleep(LAST_RESORT);
+        let failure = known.get_or_init(|| Failure::broke("the run failed, and so did saying why"));
+        text::say(failure);
+        os::exit_now(failure.status as i32)
+    });
+    bare
+}
+
 impl Watcher {
     pub(super) fn end(&mut self, trouble: Trouble) -> ! {
+        let bare = last_resort();
         let failure = self.watch.with_step(self.first_account(&trouble));
-        let bare = failure.clone();
-        let _ = thread::Builder::new().spawn(move || {
-            thread::sleep(LAST_RESORT);
-            text::say(&bare);
-            os::exit_now(bare.status as i32)
-        });
+        let _ = bare.set(failure.clone());
         let failure = match trouble {
             Trouble::Far(_) => self.answer(failure),
             Trouble::Interrupted => self.tell(failure, Duration::ZERO, None),
@@ -61,7 +71,7 @@ impl Watcher {
         if let Some((signal, _)) = self.signal {
             os::die_by(signal);
         }
-        let introduced = self.watch.state().far_host.is_some();
+        let introduced = self.watch.far_host().is_some();
         if self.accepted && !introduced {
             os::exit_now(NOT_A_CLIENT.into());
         }
@@ -75,7 +85,8 @@ impl Watcher {
     }
 
     fn first_account(&self, trouble: &Trouble) -> Failure {
-        let (host, timeout) = (self.watch.state().far_host.clone(), self.watch.timeout());
+        let timeout = self.watch.timeout();
+        let host = self.watch.far_host();
         // A peer that never introduced itself was not lost: it was never there.
         let lost = if host.is_some() { Status::Broke } else { Status::CouldNotStart };
         let far = host.map_or("the far end".into(), |host| format!("the far end ({host})"));

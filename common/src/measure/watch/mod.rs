@@ -77,6 +77,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Watch {
+    /// The lock is not re-entrant: take it in a statement that calls nothing else of the watch.
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
@@ -119,6 +120,10 @@ impl Watch {
 
     pub(super) fn introduce(&self, far_host: &str) {
         self.state().far_host = Some(far_host.into());
+    }
+
+    fn far_host(&self) -> Option<String> {
+        self.state().far_host.clone()
     }
 
     /// Has the watcher read `port`'s asynchronous events.
