@@ -94,15 +94,15 @@ pub(crate) fn read<T: ArgsInfo>(
                 print_and_exit(&help::text(&T::get_args_info(), summary, applies))?
             }
             Word::Option("version", _) => print_and_exit(&version())?,
-            Word::Option(long, _) if !applies(long) => {
-                return Err(Failure::usage(format!(
-                    "--{long} does not apply to this tool; see --help"
-                )));
-            }
+            Word::Option(long, _) if !applies(long) => return Err(inapplicable(long)),
             _ => {}
         }
     }
     Ok(words)
+}
+
+pub(crate) fn inapplicable(long: &str) -> Failure {
+    Failure::usage(format!("--{long} does not apply to this tool; see --help"))
 }
 
 /// Has argh turn words into values.

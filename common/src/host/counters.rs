@@ -59,6 +59,13 @@ impl Port {
         read(&self.folder().join(path))?.parse().ok()
     }
 
+    /// Unknown also where a narrow counter has stopped at its limit.
+    pub(crate) fn packets_received(&self) -> Option<u64> {
+        let count =
+            self.counter("counters/port_rcv_packets").filter(|&count| count != u64::from(u32::MAX));
+        self.counter("hw_counters/rcvd_pkts").or(count)
+    }
+
     pub(crate) fn counters(&self) -> Counters {
         let present = super::entries(&self.folder().join("hw_counters"));
         Counters(COUNTER_COLUMNS.map(|(_, names)| {

@@ -2,11 +2,12 @@
 //!
 //! `args` → `plan` → `agree` (over `peer`) → `queues` → `run` → `report`
 //!
-//! `session` walks that way, and `watch` stands beside it.
+//! `session` walks that way, and `watch` stands beside it. `perftest` translates at its ends.
 
 mod agree;
 mod args;
 mod peer;
+mod perftest;
 mod plan;
 mod queues;
 mod report;
@@ -30,7 +31,8 @@ use report::Report;
 /// The whole of a measuring tool.
 pub fn main(tool: Tool) -> ExitCode {
     text::set_program(tool.name);
-    let invocation = cli::arguments().and_then(|arguments| Invocation::read(tool, &arguments));
+    let read = if perftest::is_link(tool) { perftest::read } else { Invocation::read };
+    let invocation = cli::arguments().and_then(|arguments| read(tool, &arguments));
     invocation.and_then(start).unwrap_or_else(|failure| cli::finish(Err(failure)))
 }
 

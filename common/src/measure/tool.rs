@@ -66,6 +66,10 @@ impl Tool {
         Self { name, summary, op, latency: true }
     }
 
+    pub(super) fn require(&self, option: &str) -> crate::Result<()> {
+        if self.takes(option) { Ok(()) } else { Err(crate::cli::inapplicable(option)) }
+    }
+
     pub(super) fn takes(&self, option: &str) -> bool {
         let carries_data = matches!(self.op, Op::Send | Op::Write);
         let atomic = self.op == Op::FetchAdd;
@@ -80,7 +84,7 @@ impl Tool {
             "histogram" => self.latency,
             "post-calls" => !self.latency && !atomic,
             "bidirectional" | "qp" | "threads" | "post-list" | "cq-mod" | "rate-limit"
-            | "buffer-size" | "run-infinitely" | "nopeak" | "report-gbits" => !self.latency,
+            | "buffer-size" | "run-infinitely" | "limit-bw" | "limit-msgrate" => !self.latency,
             _ => true,
         }
     }

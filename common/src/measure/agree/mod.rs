@@ -12,5 +12,5 @@ pub(super) use hello::{Meeting, meet_client, meet_server, own_ports};
 pub(super) use inline::prove_inline;
 pub(super) use join::join;
 pub(super) use line::Line;
-pub(super) use path::{Agreement, Path, choose};
-pub(super) use table::Table;
+pub(super) use path::{Agreement, Path, assume, choose};
+pub(super) use table::{AddressEntry, PortEntry, Table};

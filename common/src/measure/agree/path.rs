@@ -81,6 +81,11 @@ impl Path {
         self.port.device.guid == self.far_port.guid && number == Some(self.port.number)
     }
 
+    /// A perftest that goes by LID leaves only the subnet to be known.
+    pub(crate) fn knows_far_gid(&self) -> bool {
+        self.ends.link != Link::InfiniBand || self.far_address.gid.to_bits() as u64 != 0
+    }
+
     pub(crate) fn route(&self, plan: &Plan) -> Route {
         let route =
             self.port.route(&self.gid, self.far_port.lid, self.far_address.gid, self.global);
@@ -232,12 +237,21 @@ fn fit(meeting: &Meeting, path: &Path) -> Result<(Plan, Layout)> {
     Ok((plan, layout))
 }
 
-/// Both ends run this together, and come to the same outcome.
-fn trial(control: &Control, meeting: &Meeting, path: Path, last: bool) -> Result<Trial> {
+fn untried(meeting: &Meeting, path: Path) -> Result<Agreement> {
     let (plan, layout) = fit(meeting, &path)?;
     let domain = Domain::new(&path.port.device)?;
-    let mut agreement =
-        Box::new(Agreement { plan, layout, line: None, domain, path, round_trip: None });
+    Ok(Agreement { plan, layout, line: None, domain, path, round_trip: None })
+}
+
+/// Takes a path on trust, for a peer that joins in no trial.
+pub(crate) fn assume(meeting: &Meeting, own: Place, far: Place) -> Result<Agreement> {
+    let path = Path::new(meeting, own, far);
+    untried(meeting, path.ok_or_else(|| Failure::could_not_start("an address has vanished"))?)
+}
+
+/// Both ends run this together, and come to the same outcome.
+fn trial(control: &Control, meeting: &Meeting, path: Path, last: bool) -> Result<Trial> {
+    let mut agreement = Box::new(untried(meeting, path)?);
     let Agreement { plan, path, domain, .. } = &*agreement;
     if !meeting.check && !plan.uses_markers() {
         return Ok(Trial::Passed(agreement));

@@ -6,11 +6,11 @@ mod values;
 use std::io::{self, IsTerminal, Read};
 use std::time::Duration;
 
-pub(super) use options::Options;
 use options::TEST_OPTIONS;
+pub(super) use options::{Options, Style};
 
-use super::Tool;
 use super::peer::Frame;
+use super::{Tool, perftest};
 use crate::cli::getopt::Word;
 use crate::cli::{self, units};
 use crate::text::join;
@@ -46,7 +46,8 @@ pub(super) struct Invocation {
 impl Invocation {
     pub(super) fn read(tool: Tool, arguments: &[String]) -> Result<Self> {
         let mut words =
-            cli::read::<Options>(arguments, Some(tool.summary), &|long| tool.takes(long))?;
+            cli::read::<Options>(arguments, Some(tool.summary), &|long| tool.takes(long))
+                .map_err(|failure| perftest::refusal(arguments).unwrap_or(failure))?;
         for word in &mut words {
             if let Word::Option("size", Some(sizes)) = word {
                 *sizes = spelled_out(sizes)?;
@@ -55,7 +56,7 @@ impl Invocation {
         Self::from_words(tool, words)
     }
 
-    fn from_words(tool: Tool, words: Vec<Word>) -> Result<Self> {
+    pub(super) fn from_words(tool: Tool, words: Vec<Word>) -> Result<Self> {
         let options: Options = cli::build(&words)?;
         let invocation = Self { tool, start: start(&options)?, options, words };
         invocation.check_start()?;

@@ -7,12 +7,19 @@ use argh::{ArgsInfo, FromArgs};
 
 use super::values::*;
 use crate::cli::units::{bytes, cpus, positive_time, sizes, time};
+use crate::measure::perftest::Figure;
 use crate::measure::plan::PostCalls;
 use crate::record::Format;
 use crate::verbs::{Op, Transport};
 
 /// A list that one option gives, which argh would otherwise take for a repeated option.
 type List<T> = Vec<T>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Style {
+    Records(Format),
+    Perftest,
+}
 
 /// Measure RDMA between two hosts.
 #[derive(ArgsInfo, FromArgs, Clone, Debug)]
@@ -217,9 +224,9 @@ pub(crate) struct Options {
     #[argh(option, arg_name = "column=value")]
     pub(crate) max: Vec<String>,
 
-    /// table, tsv, csv or json (default table)
-    #[argh(option, arg_name = "format")]
-    pub(crate) format: Option<Format>,
+    /// table, tsv, csv, json or perftest (default table)
+    #[argh(option, arg_name = "format", from_str_fn(style))]
+    pub(crate) format: Option<Style>,
     /// the columns to print, with commas between; 'help' lists them
     #[argh(option, arg_name = "list")]
     pub(crate) columns: Option<String>,
@@ -233,16 +240,35 @@ pub(crate) struct Options {
     #[argh(switch, short = 'v')]
     pub(crate) verbose: bool,
 
+    /// perftest's: print only this figure
+    #[argh(option, hidden_help)]
+    pub(crate) output: Option<Figure>,
+    /// perftest's: also write this file
+    #[argh(option, hidden_help)]
+    pub(crate) out_json_file: Option<String>,
+    /// perftest's: add a column of CPU use
+    #[argh(switch, hidden_help)]
+    pub(crate) cpu_util: bool,
+    /// perftest's: add a table for each direction
+    #[argh(switch, hidden_help)]
+    pub(crate) report_both: bool,
+    /// perftest's: the least bandwidth that one row must reach
+    #[argh(option, hidden_help, from_str_fn(limit))]
+    pub(crate) limit_bw: Option<f64>,
+    /// perftest's: the same for the message rate
+    #[argh(option, hidden_help, from_str_fn(limit))]
+    pub(crate) limit_msgrate: Option<f64>,
+
     /// a perftest habit: changes nothing, as no CPU frequency is used
     #[argh(switch, short = 'F', long = "cpu-freq")]
     _cpu_freq: bool,
     /// a perftest habit: changes nothing, as no peak is printed
     #[argh(switch, short = 'N', long = "nopeak")]
     _nopeak: bool,
-    /// a perftest habit: changes nothing, as rates are in Gb/s
+    /// a perftest habit: Gb/s in its table, and for a perftest peer
     #[argh(switch, long = "report-gbits")]
-    _report_gbits: bool,
-    /// a perftest habit: changes nothing, as there is a warm-up
+    pub(crate) report_gbits: bool,
+    /// a perftest habit: keeps the warm-up, even with a perftest peer
     #[argh(switch, long = "perform-warm-up")]
     _perform_warm_up: bool,
 }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
+use super::Style;
 use crate::cli::units::{self, number};
 use crate::verbs::Op;
 
@@ -71,6 +72,18 @@ pub(super) fn group(text: &str) -> Result<Ipv6Addr, String> {
 pub(super) fn rate(text: &str) -> Result<f64, String> {
     let rate = text.trim().parse().ok().filter(|rate| (1e-6..=1e6).contains(rate));
     rate.ok_or_else(|| "expected Gb/s as a plain number from 0.000001 to 1000000".into())
+}
+
+pub(super) fn limit(text: &str) -> Result<f64, String> {
+    let limit = text.trim().parse().ok().filter(|limit| (0.0..f64::INFINITY).contains(limit));
+    limit.ok_or_else(|| "expected a plain number".into())
+}
+
+pub(super) fn style(text: &str) -> Result<Style, String> {
+    if text.eq_ignore_ascii_case("perftest") {
+        return Ok(Style::Perftest);
+    }
+    text.parse().map(Style::Records).map_err(|choices| choices + ", perftest")
 }
 
 pub(super) fn mtu(text: &str) -> Result<u32, String> {

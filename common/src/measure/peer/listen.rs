@@ -4,7 +4,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::{DEFAULT_PORT, Frame, Greeting};
 use crate::measure::args::Invocation;
+use crate::measure::perftest;
 use crate::os::{self, Signals};
 use crate::text::say;
 use crate::{Failure, Result};
@@ -157,6 +158,7 @@ pub(crate) fn listen(invocation: &Invocation, signals: &Signals) -> Result<ExitC
     if invocation.chatty() {
         say(format_args!("listening on port {port}"));
     }
+    perftest::announce_waiting(&invocation.options)?;
     let mut server = Server { invocation, listener, callers: Vec::new(), child: None };
     let mut stopped_by = None;
     loop {
@@ -234,7 +236,8 @@ impl Server<'_> {
             |error| Failure::could_not_start(error).during("starting a process for the client");
         stream.set_nonblocking(false).map_err(failed)?;
         let mut command = Command::new(std::env::current_exe().map_err(failed)?);
-        command.args(self.invocation.arguments());
+        // The arguments are our own options, whichever name this process was started under.
+        command.arg0(self.invocation.tool.name).args(self.invocation.arguments());
         command.args([
             "--accepted-fd",
             &stream.as_raw_fd().to_string(),

@@ -75,6 +75,10 @@ pub(super) struct Plan {
     pub(super) traffic_class: Option<u8>,
     /// Whether a sender waits to hear that there is room. iWARP adds to the cases.
     pub(super) credits: bool,
+    /// Whether the far end is a perftest, which knows no markers and no tags of ours.
+    pub(super) foreign: bool,
+    /// Whether such a far end opens a ping-pong that this end times.
+    pub(super) awaits_first: bool,
     /// The rest of the test's options, where no default depends on another option.
     pub(super) given: Options,
 }
@@ -117,6 +121,8 @@ impl Plan {
                 .then(|| Multicast { members: given.mcg_qps.unwrap_or(1), group: given.mgid }),
             traffic_class: given.tclass.or(given.tos),
             credits: given.verify && op == Op::Write && !tool.latency,
+            foreign: false,
+            awaits_first: false,
             given: given.clone(),
         };
         plan.check(invocation)?;
@@ -188,6 +194,11 @@ impl Plan {
         self.ping_pong() && !self.uses_receives()
     }
 
+    /// Whether bytes must reach memory in the order in which they were sent.
+    pub(super) fn order_matters(&self) -> bool {
+        self.watches_memory() || self.given.verify || self.is_atomic()
+    }
+
     pub(super) fn sends(&self, side: Side) -> bool {
         side == self.leader || self.both_ways || self.ping_pong()
     }
@@ -203,7 +214,7 @@ impl Plan {
 
     /// Whether `side` follows its last message with a marker, so that the leader sees the end.
     pub(super) fn sends_closing_marker(&self, side: Side) -> bool {
-        !self.latency && self.sends(side) && (self.lossy() || side != self.leader)
+        !self.latency && !self.foreign && self.sends(side) && (self.lossy() || side != self.leader)
     }
 
     pub(super) fn uses_markers(&self) -> bool {

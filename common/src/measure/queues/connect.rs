@@ -1,12 +1,14 @@
 //! Connecting the lanes to the far end's, and reading back what took effect.
 
+use std::sync::Arc;
+
 use super::lane::target_access;
 use super::{FarLane, Lane, multicast};
 use crate::measure::agree::{Agreement, join};
 use crate::measure::peer::Frame;
 use crate::measure::plan::stride;
 use crate::measure::watch::Control;
-use crate::verbs::{Access, AddressHandle, Link, Remote, Transport};
+use crate::verbs::{Access, AddressHandle, Connection, Link, Remote, Transport};
 use crate::{Failure, Result};
 
 /// The path's settings as the queue pair reports them; unknown where it reports none.
@@ -24,11 +26,9 @@ pub(crate) fn connect(
     lanes: &mut [Lane],
 ) -> Result<InForce> {
     control.watch.step("connecting the queue pairs");
-    let Agreement { plan, path, domain, .. } = agreement;
+    let Agreement { plan, path, .. } = agreement;
     let how = path.connection(plan, target_access(plan, path.side));
-    let datagrams =
-        plan.transport == Transport::Ud && plan.multicast.is_none() && plan.sends(path.side);
-    let address = datagrams.then(|| AddressHandle::new(domain, &how.route)).transpose()?;
+    let address = datagram_address(agreement, &how)?;
     for lane in lanes.iter_mut() {
         let (connected, members) = lane.qps.split_at(lane.layout.connected);
         let joined = join(control, path, &how, &Vec::from_iter(connected))??;
@@ -52,15 +52,22 @@ pub(crate) fn connect(
     read_back(agreement, &lanes[0])
 }
 
+/// Where this end's datagrams go, if it sends any to one port.
+pub(crate) fn datagram_address(
+    Agreement { plan, path, domain, .. }: &Agreement,
+    how: &Connection,
+) -> Result<Option<Arc<AddressHandle>>> {
+    let datagrams =
+        plan.transport == Transport::Ud && plan.multicast.is_none() && plan.sends(path.side);
+    Ok(datagrams.then(|| AddressHandle::new(domain, &how.route)).transpose()?)
+}
+
 fn swap_buffers(
     control: &Control,
     Agreement { plan, path, layout, .. }: &Agreement,
     lane: &Lane,
 ) -> Result<FarLane> {
-    // A buffer that takes only receives is none of the peer's business.
-    let offered =
-        lane.target.as_ref().filter(|_| target_access(plan, path.side) != Access::LOCAL_WRITE);
-    let target = offered.map(|target| target.remote(0)).unwrap_or_default();
+    let target = lane.offered(plan, path.side);
     let own = Frame::new("lane").with("address", target.address).with("key", target.key);
     let far = control
         .swap(&own.with("bytes", lane.layout.target_bytes).with("rx-depth", layout.rx_depth))?;
@@ -72,7 +79,7 @@ fn swap_buffers(
     Ok(FarLane { qps: Vec::new(), target, target_bytes, rx_depth: far.get("rx-depth")? })
 }
 
-fn read_back(Agreement { plan, path, .. }: &Agreement, lane: &Lane) -> Result<InForce> {
+pub(crate) fn read_back(Agreement { plan, path, .. }: &Agreement, lane: &Lane) -> Result<InForce> {
     let mut in_force = InForce { thread_domain: lane.thread_domain, ..InForce::default() };
     if path.ends.link == Link::Iwarp {
         return Ok(in_force);

@@ -51,13 +51,22 @@ pub(crate) struct Lane {
 }
 
 /// What the far end may do to this one's target buffer: only what the test needs.
-pub(super) fn target_access(plan: &Plan, side: Side) -> Access {
+pub(crate) fn target_access(plan: &Plan, side: Side) -> Access {
     match plan.op {
         _ if !plan.sends(side.other()) => Access::SOURCE,
         Op::Send => Access::LOCAL_WRITE,
         Op::Write => Access::REMOTE_WRITE,
         Op::Read => Access::REMOTE_READ,
         Op::FetchAdd | Op::CompareSwap => Access::REMOTE_ATOMIC,
+    }
+}
+
+impl Lane {
+    /// Where the far end may reach. A buffer that takes only receives is none of its business.
+    pub(crate) fn offered(&self, plan: &Plan, side: Side) -> Remote {
+        let target =
+            self.target.as_ref().filter(|_| target_access(plan, side) != Access::LOCAL_WRITE);
+        target.map(|target| target.remote(0)).unwrap_or_default()
     }
 }
 
@@ -140,8 +149,7 @@ impl Builder<'_> {
 
     fn buffer(&self, bytes: usize, access: Access) -> Result<Option<Arc<Memory>>> {
         let plan = self.plan;
-        let order_matters = plan.watches_memory() || plan.given.verify || plan.is_atomic();
-        let access = if order_matters { access } else { access.relaxed() };
+        let access = if plan.order_matters() { access } else { access.relaxed() };
         let register = || {
             diagnose::register(
                 self.domain,

@@ -6,7 +6,7 @@ mod maker;
 mod multicast;
 mod placement;
 
-pub(super) use connect::{InForce, connect};
-pub(super) use lane::{CreditQueues, FarLane, Lane, allocate};
+pub(super) use connect::{InForce, connect, datagram_address, read_back};
+pub(super) use lane::{CreditQueues, FarLane, Lane, allocate, target_access};
 pub(super) use maker::QpMaker;
 pub(super) use placement::check_cpus;

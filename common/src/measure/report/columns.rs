@@ -32,7 +32,7 @@ const BANDWIDTH: [Column; 19] = [
     Column::number("rate_limit", 0, "the limit in Gb/s"),
 ];
 
-const LATENCY: [Column; 11] = [
+const LATENCY: [Column; 12] = [
     BYTES,
     Column::number("samples", 8, "round trips that were timed"),
     Column::number("min_us", 8, "the least latency, in microseconds"),
@@ -41,6 +41,7 @@ const LATENCY: [Column; 11] = [
     Column::number("p99_us", 8, "the 99th percentile"),
     Column::number("p999_us", 8, "the 99.9th percentile"),
     Column::number("max_us", 8, "the greatest"),
+    Column::number("stdev_us", 0, "the standard deviation"),
     Column::number("from_us", 0, "with --histogram, where the bucket begins"),
     Column::number("to_us", 0, "with --histogram, where the next begins"),
     Column::text("trip", 0, "half or whole: how much of a round trip the figures are"),

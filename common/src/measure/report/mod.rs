@@ -8,25 +8,30 @@ pub(super) use columns::{all_columns, default_columns};
 pub(super) use records::{Measurement, Setting};
 pub(super) use sample::{Sample, SampleReader};
 
-use super::args::{Invocation, Start};
+use super::args::{Invocation, Start, Style};
+use super::perftest::Table;
 use super::plan::Plan;
 use super::watch::Watch;
-use crate::record::{Bounds, Printer};
+use crate::record::{Bounds, Format, Printer};
 use crate::{Result, Status, text};
 
 pub(super) struct Report {
     pub(super) printer: Printer,
+    /// Under `--format perftest` it prints in the printer's place.
+    table: Option<Table>,
     bounds: Bounds,
     /// The far end of `--via` leaves printing and judging to the near end.
     silent: bool,
-    pub(super) status: Status,
+    status: Status,
 }
 
 impl Report {
     /// This end's output and judging options, for the test that `plan` describes.
     pub(super) fn new(invocation: &Invocation, plan: &Plan) -> Result<Self> {
         let (options, all) = (&invocation.options, all_columns(plan.latency));
-        let (format, chosen) = (options.format.unwrap_or_default(), options.columns.as_deref());
+        let format =
+            if let Some(Style::Records(format)) = options.format { format } else { Format::Table };
+        let chosen = options.columns.as_deref();
         Ok(Self {
             printer: Printer::new(
                 format,
@@ -35,6 +40,7 @@ impl Report {
                 chosen,
                 !options.no_header,
             )?,
+            table: Table::new(invocation)?,
             bounds: Bounds::new(&options.min, &options.max, &all)?,
             silent: invocation.start == Start::Stdio,
             status: Status::Yes,
@@ -47,16 +53,24 @@ impl Report {
         }
         let records = measurement.records();
         records.iter().for_each(|record| self.printer.make_room(record));
-        let mut missed = Vec::new();
-        for record in &records {
-            watch.excused(|| self.printer.print(record))?;
-            missed.extend(self.bounds.missed(record));
-        }
+        watch.excused(|| match &mut self.table {
+            Some(table) => table.print(measurement.setting, &records),
+            None => records.iter().try_for_each(|record| self.printer.print(record)),
+        })?;
+        let mut missed =
+            Vec::from_iter(records.iter().flat_map(|record| self.bounds.missed(record)));
         missed.dedup();
         for miss in missed {
             text::say(format_args!("at {} bytes, {miss}", measurement.size));
             self.status = Status::No;
         }
         Ok(())
+    }
+
+    /// Ends the output, and gives the verdict.
+    pub(super) fn finish(self) -> Result<Status> {
+        let missed = self.table.as_ref().map_or(Ok(Vec::new()), Table::finish)?;
+        missed.iter().for_each(text::say);
+        Ok(if missed.is_empty() { self.status } else { Status::No })
     }
 }

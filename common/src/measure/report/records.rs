@@ -6,7 +6,7 @@ use super::Sample;
 use crate::host::COUNTER_COLUMNS;
 use crate::measure::agree::Path;
 use crate::measure::peer::Frame;
-use crate::measure::plan::{Plan, Side};
+use crate::measure::plan::{Amount, Plan, Side};
 use crate::measure::queues::InForce;
 use crate::measure::run::Histogram;
 use crate::record::{Record, Value};
@@ -147,6 +147,7 @@ impl Measurement<'_> {
             .with("mean_us", us(histogram.sum as f64 / samples as f64))
             .with("p99_us", percentile(990))
             .with("p999_us", percentile(999))
+            .with("stdev_us", us(histogram.deviation()))
             .with("max_us", us(histogram.max as f64));
         if !plan.given.histogram {
             return vec![record];
@@ -159,7 +160,7 @@ impl Measurement<'_> {
     }
 
     fn ends(&self) -> Record {
-        let Setting { path, far_host, .. } = self.setting;
+        let Setting { plan, path, far_host, .. } = self.setting;
         Record::default()
             .with("device", Value::text(&path.port))
             .with("host", os::hostname())
@@ -169,8 +170,8 @@ impl Measurement<'_> {
             .with("peer_device", path.far_port.name.as_str())
             .with("peer_host", *far_host)
             .with("peer_firmware", path.far_port.firmware.as_str())
-            .with("peer_gid_index", path.far_address.index)
-            .with("peer_gid", Value::text(path.far_address.ip))
+            .with("peer_gid_index", Some(path.far_address.index).filter(|_| !plan.foreign))
+            .with("peer_gid", path.knows_far_gid().then(|| Value::text(path.far_address.ip)))
             .with("link", Value::text(path.ends.link))
     }
 
@@ -229,7 +230,13 @@ impl Measurement<'_> {
         }
         let (plan, (due, arrived)) = (self.setting.plan, self.total());
         // At the edge of an interval, a message on its way cannot be told from a lost one.
-        let countable = !plan.lossy() || plan.latency || self.at_ns.is_none();
+        // Nor does a perftest say what it has received.
+        let side = self.setting.path.side;
+        let told = !plan.foreign
+            || (plan.receives(side)
+                && !plan.sends(side)
+                && matches!(plan.amount, Amount::Count(_)));
+        let countable = !plan.lossy() || plan.latency || (self.at_ns.is_none() && told);
         let now = SystemTime::now().duration_since(UNIX_EPOCH).ok();
         record
             .with("lost", countable.then(|| due.saturating_sub(arrived)))

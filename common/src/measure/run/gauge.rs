@@ -22,6 +22,7 @@ const CALL_NAMES: [&str; 5] =
 
 const STOP: u8 = 1;
 const REPORT: u8 = 2;
+const LET_GO: u8 = 4;
 const UNKNOWN: u64 = u64::MAX;
 
 /// What a thread says of itself before it halts.
@@ -74,7 +75,7 @@ impl Gauge {
             .iter()
             .for_each(|count| count.store(0, Relaxed));
         self.expected.store(UNKNOWN, Relaxed);
-        self.requests.fetch_and(!STOP, SeqCst);
+        self.requests.fetch_and(REPORT, SeqCst);
     }
 
     pub(crate) fn completed(&self) -> u64 {
@@ -120,6 +121,16 @@ impl Gauge {
     /// Asks the thread to post no more, and to finish what it has posted.
     pub(crate) fn ask_to_stop(&self) {
         self.ask(STOP);
+    }
+
+    /// Asks the thread to stop, and to wait for nothing more from a far end that has.
+    pub(crate) fn let_go(&self) {
+        self.ask(STOP | LET_GO);
+    }
+
+    #[inline]
+    pub(super) fn is_let_go(&self) -> bool {
+        self.requests.load(Relaxed) & LET_GO != 0
     }
 
     /// Asks the thread to describe its queues and halt for good.
@@ -170,6 +181,16 @@ impl Window {
     /// Moves the end to now, unless another thread has seen a later one.
     pub(super) fn extend(&self) {
         self.end.fetch_max(os::now_ns(), Release);
+    }
+
+    /// Moves the start back, so that the first `early` of `all` messages, which came before it,
+    /// take as long as the others did.
+    pub(super) fn backdate(&self, early: u64, all: u64) {
+        let each = u128::from(self.length_ns()) * u128::from(early);
+        let Some(before) = each.checked_div((all - early).into()) else {
+            return self.end.store(0, Release);
+        };
+        self.start.store(self.start.load(Acquire).saturating_sub(before as u64).max(1), Release);
     }
 
     pub(crate) fn start(&self) -> Option<u64> {

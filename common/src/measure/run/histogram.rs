@@ -48,6 +48,20 @@ impl Histogram {
         (steps * step, (steps + 1.0) * step)
     }
 
+    /// The standard deviation, with each sample taken at the middle of its bucket.
+    pub(crate) fn deviation(&self) -> f64 {
+        let samples = self.samples() as f64;
+        let mean = self.sum as f64 / samples;
+        let squares =
+            self.filled().map(|(at, count)| (self.middle(at) - mean).powi(2) * count as f64);
+        (squares.sum::<f64>() / samples).sqrt()
+    }
+
+    fn middle(&self, bucket: usize) -> f64 {
+        let (from, to) = Self::bounds(bucket);
+        ((from + to - 1.0) / 2.0).max(self.min as f64).min(self.max as f64)
+    }
+
     /// The sample with `thousandths` of all samples at or below it, to within 0.4%.
     pub(crate) fn percentile(&self, thousandths: u64) -> Option<f64> {
         let rank = (u128::from(self.samples()) * u128::from(thousandths)).div_ceil(1000).max(1);
@@ -56,8 +70,7 @@ impl Histogram {
             seen += u128::from(count);
             seen >= rank
         })?;
-        let (from, to) = Self::bounds(bucket);
-        Some(((from + to - 1.0) / 2.0).max(self.min as f64).min(self.max as f64))
+        Some(self.middle(bucket))
     }
 }
 

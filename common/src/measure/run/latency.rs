@@ -31,7 +31,7 @@ impl Worker {
     pub(super) fn ping_pong(&mut self, run: &Run<'_>) -> Result<()> {
         let (plan, last) = (run.plan, run.burst.size as usize - 1);
         let labelled = plan.lossy() && plan.given.verify;
-        let tagged = plan.watches_memory() || (plan.lossy() && !labelled);
+        let tagged = plan.watches_memory() || (plan.lossy() && !labelled && !plan.foreign);
         let landed_byte = last + plan.header() as usize;
         let mut rally =
             Rally { sent_byte: last, landed_byte, tagged, labelled, last_tag: 0, seen: 0 };
@@ -50,14 +50,15 @@ impl Worker {
         };
         let interval =
             run.plan.interval.filter(|_| !run.burst.warmup).map_or(u64::MAX, nanoseconds);
-        let patience = run.plan.lossy().then_some(run.linger);
+        let patience = (run.plan.lossy() && !run.plan.foreign).then_some(run.linger);
         let (answered, mut histogram) = (run.plan.ping_pong(), Histogram::default());
         self.gauge.receiving.store(patience.is_some(), Relaxed);
+        let first = if run.plan.foreign && answered { self.join_in(run, rally)? } else { 1 };
         run.window.open();
         let mut then = os::now_ns();
         let (end, mut next_interval) =
             (then.saturating_add(duration), then.saturating_add(interval));
-        for number in 1..=count {
+        for number in first..=count {
             self.send_one(rally, number as u32)?;
             let arrived = if answered {
                 self.await_answer(rally, number as u32, patience)?
@@ -86,6 +87,16 @@ impl Worker {
         run.watch.tell(Event::Samples(histogram));
         run.watch.tell(Event::Drained);
         Ok(())
+    }
+
+    /// perftest's first message may come long after this end is ready, so it is not timed. Gives
+    /// the number of this end's next.
+    fn join_in(&mut self, run: &Run<'_>, rally: &mut Rally) -> Result<u64> {
+        if !run.plan.awaits_first {
+            self.send_one(rally, 1)?;
+        }
+        self.await_answer(rally, 1, None)?;
+        Ok(2 - u64::from(run.plan.awaits_first))
     }
 
     /// Answers each message until the leader says that it has finished.
@@ -144,7 +155,8 @@ impl Worker {
         Some(if rally.tagged { tag(rally).into() } else { receiver.label })
     }
 
-    /// Whether the answer to message `number` came before `patience` ran out.
+    /// Whether the answer to message `number` came before `patience`, or the far end's messages,
+    /// ran out.
     #[inline]
     fn await_answer(
         &mut self,
@@ -159,6 +171,9 @@ impl Worker {
                     return Ok(true);
                 }
                 Some(_) => self.refill()?,
+                None if self.gauge.is_let_go() || self.gauge.expected() == Some(rally.seen) => {
+                    return Ok(false);
+                }
                 None => self.look(patience.unwrap_or(Duration::MAX))?,
             }
             let Some(patience) = patience else { continue };

@@ -32,6 +32,9 @@ impl Worker {
         if let Some(markers) = markers {
             self.close_window(run, markers)?;
         }
+        if run.plan.foreign && self.sender.is_none() {
+            return self.time_arrivals(run);
+        }
         self.receive_rest(run)
     }
 
@@ -82,7 +85,7 @@ impl Worker {
             }
             self.gauge.enter(Call::PostSend);
             sender.fill(&self.lane.qps)?;
-            if sender.is_drained() {
+            if sender.is_drained() || (stop && self.gauge.is_let_go()) {
                 break;
             }
             self.gauge.posted.store(sender.posted, Relaxed);
@@ -132,6 +135,20 @@ impl Worker {
         }
     }
 
+    /// Where no sender tells the time, the window runs from the first arrival to the last.
+    fn time_arrivals(&mut self, run: &Run<'_>) -> Result<()> {
+        while !self.wait_a_turn(Duration::MAX)? && !self.gauge.is_let_go() {}
+        let (early, opens) = (self.gauge.arrived(), run.window.start().is_none());
+        if opens {
+            run.window.open();
+        }
+        self.receive_rest(run)?;
+        if opens && run.plan.threads == 1 {
+            run.window.backdate(early, self.gauge.arrived());
+        }
+        Ok(())
+    }
+
     /// Receives until all that the far end says it sent has come, or is lost.
     fn receive_rest(&mut self, run: &Run<'_>) -> Result<()> {
         let mut quiet_since = None;
@@ -146,11 +163,16 @@ impl Worker {
                     );
                 }
                 Some(sent) if arrived >= sent => break,
+                _ if self.gauge.is_let_go() => break,
                 _ => {}
             }
             let lingering = expected.is_some() && run.plan.lossy();
             if self.wait_a_turn(if lingering { NAP } else { Duration::MAX })? {
                 quiet_since = None;
+                // No marker closes the window.
+                if run.plan.foreign {
+                    run.window.extend();
+                }
             } else if lingering {
                 let now = os::now_ns();
                 if now - *quiet_since.get_or_insert(now) > run.linger.as_nanos() as u64 {

@@ -79,7 +79,8 @@ impl Worker {
             receiver.prepare(plan, &self.lane, burst)?;
         }
         let Some(target) = &self.lane.target else { return Ok(()) };
-        if plan.watches_memory() {
+        // perftest may be at the next size already. Its sizes rise, so the byte is still 0.
+        if plan.watches_memory() && !plan.foreign {
             target.write(burst.size as usize - 1, &[0]);
         }
         if plan.op == Op::Read && plan.given.verify {

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use super::tally::Tally;
+use super::{Partner, Tally};
 use crate::measure::agree::Line;
 use crate::measure::peer::Frame;
 use crate::measure::plan::{Burst, Layout, Side};
@@ -16,10 +16,10 @@ use crate::{Failure, Result};
 const SLOWEST_NS_PER_BYTE: f64 = 100.0;
 
 /// All that the bursts of one run share.
-pub(super) struct Bursts<'a> {
+pub(crate) struct Bursts<'a> {
     pub(super) control: &'a Control,
-    pub(super) setting: &'a Setting<'a>,
-    pub(super) layout: &'a Layout,
+    pub(crate) setting: &'a Setting<'a>,
+    pub(crate) layout: &'a Layout,
     pub(super) round_trip: Option<Duration>,
     pub(super) chatty: bool,
 }
@@ -27,6 +27,7 @@ pub(super) struct Bursts<'a> {
 impl Bursts<'_> {
     pub(super) fn run(
         &self,
+        partner: &mut dyn Partner,
         burst: Burst,
         workers: &mut [Worker],
         line: Option<&mut Line>,
@@ -48,7 +49,7 @@ impl Bursts<'_> {
         control.watch.begin_burst(gauges.clone(), counters);
         workers.iter_mut().try_for_each(|worker| worker.prepare(plan, &burst))?;
         let own = self.ready_frame(workers);
-        let ready = [own.clone(), control.swap(&own)?];
+        let ready = [own.clone(), partner.swap_ready(&own)?];
 
         let (window, watch) = (Window::default(), &*control.watch);
         let run =
@@ -70,8 +71,8 @@ impl Bursts<'_> {
                     Ok(())
                 };
                 // The threads cannot be waited for after a failure, so the watcher hears of it first.
-                self.go(run, threads, start)
-                    .and_then(|()| tally.follow(report))
+                Self::go(partner, run, threads, start)
+                    .and_then(|()| partner.follow(tally.begin(), report))
                     .inspect_err(|failure| watch.fail(failure.clone()))
             })
         })?;
@@ -96,24 +97,27 @@ impl Bursts<'_> {
 
     /// The client says `go`, which a relay may hold back, and the server answers. The end that
     /// follows is running before it speaks, so that its start is not in the leader's window.
-    fn go(&self, run: &Run<'_>, threads: usize, start: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (control, go) =
-            (self.control, Frame::new("go").with("warmup", u8::from(run.burst.warmup)));
+    fn go(
+        partner: &mut dyn Partner,
+        run: &Run<'_>,
+        threads: usize,
+        start: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         if run.side == Side::Server {
-            control.expect("go")?;
+            partner.hear_go(run)?;
         }
-        let hear_answer =
-            || if run.side == Side::Client { control.expect("go").map(drop) } else { Ok(()) };
+        let mut speak = || {
+            partner.say_go(run);
+            if run.side == Side::Client { partner.hear_go(run) } else { Ok(()) }
+        };
         if run.side == run.plan.leader {
-            control.send(&go);
-            return hear_answer().and_then(|()| start());
+            return speak().and_then(|()| start());
         }
         start()?;
         while run.window.threads_started() < threads {
             thread::yield_now();
         }
-        control.send(&go);
-        hear_answer()
+        speak()
     }
 
     /// How long the bytes between two completions may take on a slow link, on top of the timeout.

@@ -1,17 +1,19 @@
 //! One test from greeting to goodbye, on its own thread under the watcher.
 
 mod burst;
+mod partner;
 mod reach;
 mod tally;
 
 use std::time::Duration;
 
 use burst::Bursts;
+pub(super) use partner::Partner;
+pub(super) use tally::Tally;
 
 use super::agree::{self, Agreement, Meeting};
 use super::args::Invocation;
-use super::peer::Frame;
-use super::plan::{Amount, Burst, Plan, Side};
+use super::plan::Plan;
 use super::queues::{self, InForce, QpMaker};
 use super::report::{Report, Setting};
 use super::run::Worker;
@@ -23,18 +25,26 @@ use crate::{Failure, Result, Status, text};
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(super) fn run(control: &Control, invocation: &Invocation, plan: Plan) -> Result<Status> {
-    let (meeting, mut launched) = reach::meet(control, invocation, plan)?;
-    let mut agreement = agree::choose(control, &meeting, invocation.connect_timeout())?;
+    let (meeting, mut partner, mut launched) = reach::meet(control, invocation, plan)?;
+    let mut agreement = partner.choose(&meeting, invocation.connect_timeout())?;
     control.watch.watch_port(&agreement.path.port)?;
     announce(control, invocation, &meeting, &agreement);
-    let (mut workers, in_force) = set_up(control, invocation, &meeting, &agreement)?;
+    let (mut workers, in_force) =
+        set_up(control, &mut *partner, invocation, &meeting, &mut agreement)?;
     // The watcher hears of a failure while the queues still stand, so that the far end is told
     // the cause before it sees them vanish.
-    let status =
-        match measure(control, invocation, &meeting, &mut agreement, &mut workers, in_force) {
-            Ok(status) => status,
-            Err(failure) => control.fail(failure),
-        };
+    let status = match measure(
+        control,
+        &mut *partner,
+        invocation,
+        &meeting,
+        &mut agreement,
+        &mut workers,
+        in_force,
+    ) {
+        Ok(status) => status,
+        Err(failure) => control.fail(failure),
+    };
     control.watch.step("freeing the queues");
     control.watch.forget_port();
     drop((workers, agreement, meeting));
@@ -50,7 +60,8 @@ fn announce(
     meeting: &Meeting,
     Agreement { plan, path, layout, .. }: &Agreement,
 ) {
-    if invocation.chatty() {
+    // A perftest has yet to say where it is.
+    if invocation.chatty() && !plan.foreign {
         let trip = if plan.ping_pong() { "; figures are half a round trip" } else { "" };
         text::say(text::printable(&format!(
             "{path} on {}, MTU {}{trip}",
@@ -68,11 +79,12 @@ fn announce(
 
 fn set_up(
     control: &Control,
+    partner: &mut dyn Partner,
     invocation: &Invocation,
     meeting: &Meeting,
-    agreement: &Agreement,
+    agreement: &mut Agreement,
 ) -> Result<(Vec<Worker>, InForce)> {
-    let Agreement { plan, layout, domain, path, .. } = agreement;
+    let Agreement { plan, layout, domain, path, .. } = &*agreement;
     control.watch.step("making the queues");
     let mut maker = QpMaker::new(plan, layout, domain)?;
     if let Some(asked) =
@@ -90,13 +102,15 @@ fn set_up(
     let cpus = invocation.options.cpus.as_deref();
     let mut lanes =
         queues::allocate((plan, path.side, layout), (&path.port, domain), &maker, cpus)?;
-    let in_force = queues::connect(control, agreement, &mut lanes)?;
-    let workers = lanes.into_iter().map(|lane| Worker::new(plan, layout, lane));
+    let in_force = partner.connect(agreement, &mut lanes)?;
+    let workers =
+        lanes.into_iter().map(|lane| Worker::new(&agreement.plan, &agreement.layout, lane));
     Ok((workers.collect::<Result<_>>()?, in_force))
 }
 
 fn measure(
     control: &Control,
+    partner: &mut dyn Partner,
     invocation: &Invocation,
     meeting: &Meeting,
     agreement: &mut Agreement,
@@ -114,50 +128,13 @@ fn measure(
     };
     let mut report = Report::new(invocation, plan)?;
     let mut planned = plan.bursts().take_while(|_| !control.watch.is_stopping());
-    loop {
-        let next = if path.side == Side::Client {
-            call_burst(control, planned.next())?
-        } else {
-            hear_burst(control, plan)?
-        };
-        let Some(burst) = next else { break };
-        bursts.run(burst, workers, line.as_mut(), &mut report)?;
+    while let Some(burst) = partner.next_burst(plan, path.side, planned.next())? {
+        bursts.run(partner, burst, workers, line.as_mut(), &mut report)?;
     }
+    let status = report.finish()?;
     if control.watch.is_stopping() {
         let cause = format!("the far end ({}) was interrupted by a signal", meeting.far_host);
         return Err(Failure::broke(cause).evidence("the records so far are sound"));
     }
-    Ok(report.status)
-}
-
-/// The client names each burst, and says goodbye after the last.
-fn call_burst(control: &Control, next: Option<Burst>) -> Result<Option<Burst>> {
-    let Some(burst) = next else { return control.swap(&Frame::new("bye")).map(|_| None) };
-    let frame = Frame::new("burst").with("size", burst.size).with("warmup", burst.warmup);
-    control.send(&match burst.amount {
-        Amount::Count(count) => frame.with("count", count),
-        Amount::Time(time) => frame.with("ns", time.as_nanos()),
-    });
-    Ok(next)
-}
-
-fn hear_burst(control: &Control, plan: &Plan) -> Result<Option<Burst>> {
-    let frame = control.next();
-    match frame.kind() {
-        "burst" => {}
-        "bye" => {
-            control.send(&frame);
-            return Ok(None);
-        }
-        _ => return Err(frame.out_of_turn()),
-    }
-    let size = Some(frame.get("size")?)
-        .filter(|size| plan.sizes.contains(size))
-        .ok_or_else(|| frame.bad("size"))?;
-    let amount = match frame.optional("count")? {
-        Some(count @ 1..=0xffff_ffff_ffff) => Amount::Count(count),
-        Some(_) => return Err(frame.bad("count")),
-        None => Amount::Time(Duration::from_nanos(frame.get("ns")?)),
-    };
-    Ok(Some(Burst { size, amount, warmup: frame.get("warmup")? }))
+    Ok(status)
 }

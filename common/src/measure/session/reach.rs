@@ -2,28 +2,38 @@
 
 use std::time::{Duration, Instant};
 
+use super::Partner;
 use crate::measure::agree::{self, Meeting, Table};
 use crate::measure::args::{Invocation, Start};
 use crate::measure::peer::{self, Channel, Greeting, Launched};
-use crate::measure::plan::Plan;
+use crate::measure::perftest;
+use crate::measure::plan::{Plan, Side};
 use crate::measure::watch::Control;
 use crate::{Failure, Result};
 
 /// How long a client with no usable GID looks for the server, only to show its table too.
 const COURTESY: Duration = Duration::from_secs(1);
 
-pub(super) fn meet(
-    control: &Control,
+pub(super) fn meet<'a>(
+    control: &'a Control,
     invocation: &Invocation,
     plan: Plan,
-) -> Result<(Meeting, Option<Launched>)> {
+) -> Result<(Meeting, Box<dyn Partner + 'a>, Option<Launched>)> {
     let (options, watch) = (&invocation.options, &control.watch);
+    let foreign = |side, channel, version: String| {
+        let (meeting, partner) = perftest::meet(control, invocation, side, channel, &version)?;
+        Ok((meeting, partner, None))
+    };
     if matches!(invocation.start, Start::Accepted(_) | Start::Stdio) {
         watch.step("agreeing on the test");
         let (channel, greeting) =
             watch.allowing(invocation.connect_timeout(), || answer(invocation))?;
-        let route = attach(control, channel, &greeting)?;
-        return Ok((agree::meet_client(control, invocation, route)?, None));
+        if let Greeting::Perftest(version) = greeting {
+            return foreign(Side::Server, channel, version);
+        }
+        let route = channel.route;
+        watch.attach(channel);
+        return Ok((agree::meet_client(control, invocation, route)?, Box::new(control), None));
     }
     watch.step("finding a port");
     let ports = agree::own_ports(options, None)?;
@@ -35,23 +45,12 @@ pub(super) fn meet(
     let reached = watch.allowing(limit + COURTESY, || reach(invocation, limit));
     let (channel, greeting, launched) = reached.map_err(|failure| unusable.unwrap_or(failure))?;
     watch.step("agreeing on the test");
-    let own = table(attach(control, channel, &greeting)?);
-    Ok((agree::meet_server(control, invocation, plan, ports, own)?, launched))
-}
-
-/// Hands the channel to the watcher, and gives this host's address on the route to the peer.
-fn attach(
-    control: &Control,
-    channel: Channel,
-    greeting: &Greeting,
-) -> Result<Option<std::net::IpAddr>> {
     if let Greeting::Perftest(version) = greeting {
-        control.watch.introduce("perftest");
-        return Err(Failure::could_not_start(format!("the far end is perftest {version}")));
+        return foreign(Side::Client, channel, version);
     }
-    let route = channel.route;
-    control.watch.attach(channel);
-    Ok(route)
+    let own = table(channel.route);
+    watch.attach(channel);
+    Ok((agree::meet_server(control, invocation, plan, ports, own)?, Box::new(control), launched))
 }
 
 fn answer(invocation: &Invocation) -> Result<(Channel, Greeting)> {
@@ -71,8 +70,14 @@ fn reach(
     let options = &invocation.options;
     let words = match &invocation.start {
         Start::Connect(host) => {
-            return peer::connect(host, options, limit)
-                .map(|(channel, greeting)| (channel, greeting, None));
+            let met =
+                peer::connect(host, options, limit).map_err(|failure| match options.rdma_cm {
+                    true => failure.evidence(
+                        "a perftest server with -R opens no TCP port, and -R cannot work with one",
+                    ),
+                    false => failure,
+                });
+            return met.map(|(channel, greeting)| (channel, greeting, None));
         }
         Start::Relayed(fd) => {
             let mut channel = Channel::inherited(*fd)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::burst::Bursts;
 use crate::host::Counters;
 use crate::measure::peer::Frame;
-use crate::measure::plan::{Amount, Burst};
+use crate::measure::plan::Amount;
 use crate::measure::report::{Measurement, Report, Sample, SampleReader};
 use crate::measure::run::{Gauge, Histogram, Run};
 use crate::measure::watch::Event;
@@ -17,11 +17,11 @@ use crate::{Result, os, text};
 const OVERTIME: Duration = Duration::from_millis(20);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
-pub(super) struct Tally<'a> {
-    bursts: &'a Bursts<'a>,
-    run: &'a Run<'a>,
+pub(crate) struct Tally<'a> {
+    pub(crate) bursts: &'a Bursts<'a>,
+    pub(crate) run: &'a Run<'a>,
     ready: &'a [Frame; 2],
-    gauges: Vec<Arc<Gauge>>,
+    pub(crate) gauges: Vec<Arc<Gauge>>,
     running: usize,
     /// When the burst began, with the CPU time and the port's counters then.
     began: (Instant, Duration, Counters),
@@ -70,27 +70,54 @@ impl<'a> Tally<'a> {
         self.run.side == self.run.plan.leader
     }
 
+    pub(super) fn begin(&mut self) -> &mut Self {
+        (self.began.0, self.began.1) = (Instant::now(), os::cpu_time());
+        self
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.running > 0
+    }
+
+    /// Whether a timed burst should have ended.
+    pub(crate) fn is_overdue(&self) -> bool {
+        matches!(self.run.burst.amount, Amount::Time(time) if self.elapsed().saturating_sub(OVERTIME) >= time)
+    }
+
+    /// Waits for an event, for `limit` at most, and deals with it unless it is the far end's frame.
+    pub(crate) fn turn(&mut self, limit: Duration) -> Option<Frame> {
+        let control = self.bursts.control;
+        match control.next_event(self.keep_time().min(limit))? {
+            Event::Frame(frame) => return Some(frame),
+            Event::Drained => {
+                let sent = self.gauges.iter().map(|gauge| gauge.completed());
+                control.send(&Frame::new("sent").with_list("messages", sent));
+            }
+            Event::Finished => self.running -= 1,
+            Event::Samples(latencies) => self.latencies = Some(latencies),
+            Event::Interval(latencies, sent) => {
+                self.offer(Sample { sent, latencies: Some(latencies), ..self.sample(false) })
+            }
+        }
+        None
+    }
+
+    /// The leader's sample of an interval, for a far end that will not match it.
+    pub(crate) fn take_interval(&mut self) -> Option<Sample> {
+        self.unmatched.pop_front()
+    }
+
+    pub(crate) fn last_sample(&mut self) -> Sample {
+        Sample { latencies: self.latencies.take(), ..self.sample(true) }
+    }
+
     pub(super) fn follow(&mut self, report: &mut Report) -> Result<()> {
         let control = self.bursts.control;
-        (self.began.0, self.began.1) = (Instant::now(), os::cpu_time());
         loop {
-            let mut pair = None;
-            match control.next_event(self.keep_time()) {
-                Some(Event::Frame(frame)) => pair = self.hear(&frame)?,
-                Some(Event::Drained) => {
-                    let sent = self.gauges.iter().map(|gauge| gauge.completed());
-                    control.send(&Frame::new("sent").with_list("messages", sent));
-                }
-                Some(Event::Finished) => self.running -= 1,
-                Some(Event::Samples(latencies)) => self.latencies = Some(latencies),
-                Some(Event::Interval(latencies, sent)) => {
-                    self.offer(Sample { sent, latencies: Some(latencies), ..self.sample(false) })
-                }
-                None => {}
-            }
+            let mut pair = self.turn(Duration::MAX).map_or(Ok(None), |frame| self.hear(&frame))?;
             if self.running == 0 && self.leads() && !std::mem::replace(&mut self.said_last, true) {
-                let latencies = self.latencies.take();
-                self.offer(Sample { latencies, ..self.sample(true) });
+                let last = self.last_sample();
+                self.offer(last);
             }
             let answerable = |far: &Sample| !self.leads() && (!far.last || self.running == 0);
             if self.unmatched.front().is_some_and(answerable) {
@@ -99,7 +126,7 @@ impl<'a> Tally<'a> {
             }
             if let Some((own, far)) = pair {
                 let last = own.last;
-                self.publish(own, far, report)?;
+                self.publish(self.run.burst.size, own, far, report)?;
                 if last {
                     return Ok(());
                 }
@@ -149,7 +176,7 @@ impl<'a> Tally<'a> {
         let (plan, burst, elapsed) = (self.run.plan, self.run.burst, self.elapsed());
         let mut wait = PROGRESS_EVERY;
         let end = if let Amount::Time(time) = burst.amount { time } else { Duration::MAX };
-        if elapsed.saturating_sub(OVERTIME) >= end {
+        if self.is_overdue() {
             self.gauges.iter().for_each(|gauge| gauge.ask_to_stop());
         } else if self.running > 0 && plan.sends(self.run.side) {
             wait = wait.min(end.saturating_add(OVERTIME) - elapsed);
@@ -198,9 +225,14 @@ impl<'a> Tally<'a> {
         }
     }
 
-    fn publish(&mut self, own: Sample, far: Sample, report: &mut Report) -> Result<()> {
-        let (setting, watch, Burst { size, warmup, .. }) =
-            (self.bursts.setting, self.run.watch, self.run.burst);
+    pub(crate) fn publish(
+        &mut self,
+        size: u32,
+        own: Sample,
+        far: Sample,
+        report: &mut Report,
+    ) -> Result<()> {
+        let (setting, watch, warmup) = (self.bursts.setting, self.run.watch, self.run.burst.warmup);
         let whole = Measurement { setting, size, ready: self.ready, own, far, at_ns: None };
         // A signal may have ended the burst before its first message.
         if warmup || (watch.is_stopping() && whole.own.sent == 0 && whole.far.sent == 0) {

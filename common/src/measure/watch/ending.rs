@@ -149,6 +149,7 @@ impl Watcher {
             .zip(state.burst.as_ref())
             .and_then(|(port, burst)| port.0.counters().since(burst.1).moved());
         facts.extend(moved.map(|moved| format!("the port's counters moved: {moved}")));
+        facts.extend(state.note.clone());
         facts
     }
 

@@ -53,6 +53,8 @@ struct State {
     reader: Option<File>,
     /// The far end's host, once it has introduced itself.
     far_host: Option<String>,
+    /// A fact that may explain any failure.
+    note: Option<String>,
     port: Option<(Port, Arc<OwnedFd>)>,
     /// The running burst's threads, and the port's counters when it began.
     burst: Option<(Vec<Arc<Gauge>>, Counters)>,
@@ -86,6 +88,15 @@ impl Watch {
     pub(super) fn step(&self, step: impl Display) {
         self.state().step = step.to_string();
         calls::progress();
+    }
+
+    /// Takes something that only the session sees for progress.
+    pub(super) fn progress(&self) {
+        calls::progress();
+    }
+
+    pub(super) fn note(&self, fact: impl Display) {
+        self.state().note = Some(fact.to_string());
     }
 
     /// Runs `work`, which may rightly show no progress for `allowance` longer than the timeout.
