@@ -19,7 +19,7 @@ impl<T> Pinned<T> {
     }
 
     /// Panics outside the array.
-    #[inline]
+    #[inline(always)]
     fn at(&self, index: usize) -> *mut T {
         assert!(index < self.0.len(), "work request outside its batch");
         self.0.cast::<T>().wrapping_add(index)
@@ -36,7 +36,7 @@ impl<T> Drop for Pinned<T> {
 // SAFETY: the array is owned, and points only into itself and at objects that its owner holds.
 unsafe impl<T> Send for Pinned<T> {}
 
-#[cold]
+#[inline(always)]
 fn refused(verb: &'static str, code: i32) -> Error {
     Error { verb, errno: code.saturating_abs() }
 }
@@ -67,23 +67,24 @@ impl SendBatch {
             // SAFETY: `at` checks its index.
             let request = unsafe { &mut *requests.at(index) };
             (request.next, request.sg_list) = (next, spans.at(index));
+            request.send_flags |= if index + 1 == work.len() { SIGNALLED } else { 0 };
         }
         Self { requests, spans, list_len, memory: memory.clone(), _handle: handle.cloned() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn request(&mut self, index: usize) -> &mut ibv_send_wr {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
         unsafe { &mut *self.requests.at(index) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_id(&mut self, index: usize, id: u64) {
         self.request(index).wr_id = id;
     }
 
     /// Moves a request's span, keeping its length.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
         let span = unsafe { &mut *self.spans.at(index) };
@@ -91,7 +92,7 @@ impl SendBatch {
     }
 
     /// For a write or a read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_remote(&mut self, index: usize, remote: Remote) {
         self.request(index).wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
     }
@@ -102,7 +103,7 @@ impl SendBatch {
     }
 
     /// For a datagram.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_far_qp(&mut self, index: usize, number: u32) {
         self.request(index).wr.ud.remote_qpn = number;
     }
@@ -112,7 +113,7 @@ impl SendBatch {
     }
 
     /// Posts the first `count` requests. The last of them is signalled, and carries `last_id`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(
         &mut self,
         qp: &Qp,
@@ -120,14 +121,30 @@ impl SendBatch {
         last_id: u64,
         extended: bool,
     ) -> Result<(), Error> {
+        let code = if count == self.requests.0.len() {
+            self.set_id(count - 1, last_id);
+            self.post_lists(qp, count, extended)
+        } else {
+            self.post_beginning(qp, count, last_id, extended)
+        };
+        if code == 0 { Ok(()) } else { Err(refused("ibv_post_send", code)) }
+    }
+
+    /// Ends the batch after `count` requests, for as long as it takes to post them.
+    #[inline(never)]
+    fn post_beginning(&mut self, qp: &Qp, count: usize, last_id: u64, extended: bool) -> i32 {
         let last = self.request(count - 1);
         let kept = (last.wr_id, last.next, last.send_flags);
         (last.wr_id, last.next, last.send_flags) = (last_id, null_mut(), kept.2 | SIGNALLED);
-        let code =
-            if extended { self.post_extended(qp, count) } else { self.post_classic(qp, count) };
+        let code = self.post_lists(qp, count, extended);
         let last = self.request(count - 1);
         (last.wr_id, last.next, last.send_flags) = kept;
-        if code == 0 { Ok(()) } else { Err(refused("ibv_post_send", code)) }
+        code
+    }
+
+    #[inline(always)]
+    fn post_lists(&mut self, qp: &Qp, count: usize, extended: bool) -> i32 {
+        if extended { self.post_extended(qp, count) } else { self.post_classic(qp, count) }
     }
 
     /// Kept out of line so that the loop has the registers to itself.
@@ -156,12 +173,14 @@ impl SendBatch {
         if qp.is_null() {
             return libc::EOPNOTSUPP;
         }
-        for first in (0..count).step_by(self.list_len) {
+        let mut first = 0;
+        while first < count {
             // SAFETY: the queue pair is alive, and the list ends in null.
             let code = unsafe { post_extended_list(qp, self.requests.at(first)) };
             if code != 0 {
                 return code;
             }
+            first += self.list_len;
         }
         0
     }
@@ -169,7 +188,7 @@ impl SendBatch {
 
 /// # Safety
 /// `qp` must provide the operations of the list that starts at `next`, each with one span.
-#[inline]
+#[inline(always)]
 unsafe fn post_extended_list(qp: *mut ibv_qp_ex, mut next: *const ibv_send_wr) -> i32 {
     // SAFETY: as the caller promises.
     unsafe {
@@ -219,7 +238,7 @@ impl ReceiveList {
         Self { requests, spans, memory: memory.clone() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_id(&mut self, index: usize, id: u64) {
         // SAFETY: `at` checks its index.
         unsafe { (*self.requests.at(index)).wr_id = id };
@@ -232,19 +251,21 @@ impl ReceiveList {
     }
 
     /// Gives the first `count` requests the ids from `first` on.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn number(&mut self, count: usize, first: u64) {
         // SAFETY: `at` checks the last index, and `self` is borrowed mutably.
         let requests = unsafe {
             self.requests.at(count - 1);
             std::slice::from_raw_parts_mut(self.requests.at(0), count)
         };
-        for (request, id) in requests.iter_mut().zip(first..) {
-            request.wr_id = id;
+        let mut index = 0;
+        while index < count {
+            requests[index].wr_id = first + index as u64;
+            index += 1;
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
         let span = unsafe { &mut *self.spans.at(index) };
@@ -252,7 +273,7 @@ impl ReceiveList {
     }
 
     /// Posts the first `count` requests to `shared`, or without it to `qp`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(
         &mut self,
         qp: &Qp,

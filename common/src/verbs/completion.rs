@@ -25,22 +25,22 @@ impl Clone for Completion {
 }
 
 impl Completion {
-    #[inline]
+    #[inline(always)]
     pub fn id(&self) -> u64 {
         self.0.wr_id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn outcome(&self) -> Outcome {
         Outcome(self.0.status)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> u32 {
         self.0.byte_len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn qp_number(&self) -> u32 {
         self.0.qp_num
     }

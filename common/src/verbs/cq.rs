@@ -95,7 +95,7 @@ impl Cq {
     }
 
     /// The provider's return value as it is: negative on an error, and perhaps not true.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, into: &mut [Completion]) -> i32 {
         // SAFETY: the length passed is the slice's, and `Completion` is an `ibv_wc`.
         unsafe { (self.poll)(self.raw, into.len() as i32, into.as_mut_ptr().cast()) }

@@ -16,27 +16,33 @@ const SEARCH: Duration = Duration::from_millis(100);
 const DESCRIBED: usize = 3;
 
 #[cold]
-pub(super) fn unsound(fault: Fault, id: u64) -> Failure {
+#[inline(never)]
+pub(super) fn unsound(fault: Fault, id: u64) -> Box<Failure> {
     let kind = if is_receive(id) { "receive" } else { "send" };
     Failure::broke(fault.describe())
         .evidence(format!("its id is {id:#x}, a {kind}'s"))
         .remedy(BLAME_THE_DRIVER)
+        .into()
 }
 
 #[cold]
-pub(super) fn post_refused(error: verbs::Error, held: u64, depth: u64) -> Failure {
+#[inline(never)]
+pub(super) fn post_refused(error: verbs::Error, held: u64, depth: u64) -> Box<Failure> {
     Failure::broke(error)
         .evidence(format!("{held} of the queue's {depth} slots were taken"))
         .remedy(BLAME_THE_DRIVER)
+        .into()
 }
 
 #[cold]
-pub(super) fn broken(error: verbs::Error) -> Failure {
-    Failure::broke(error).remedy(BLAME_THE_DRIVER)
+#[inline(never)]
+pub(super) fn broken(error: verbs::Error) -> Box<Failure> {
+    Failure::broke(error).remedy(BLAME_THE_DRIVER).into()
 }
 
 #[cold]
-pub(super) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Failure {
+#[inline(never)]
+pub(super) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Box<Failure> {
     let cause = match returned {
         ..0 => format!("ibv_poll_cq failed, returning {returned}"),
         _ => format!(
@@ -46,10 +52,12 @@ pub(super) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Failur
     Failure::broke(cause)
         .evidence(format!("it was asked for {asked} at most"))
         .remedy(BLAME_THE_DRIVER)
+        .into()
 }
 
 /// An error completion of `what`.
 #[cold]
+#[inline(never)]
 pub(crate) fn failed(completion: &Completion, what: &str) -> Failure {
     let outcome = completion.outcome();
     let remedy = match outcome {
@@ -78,7 +86,8 @@ pub(crate) fn failed(completion: &Completion, what: &str) -> Failure {
 impl Worker {
     /// The first real error, which may lie behind the flushes that it caused.
     #[cold]
-    pub(super) fn first_error(&self, seen: &[Completion]) -> Failure {
+    #[inline(never)]
+    pub(super) fn first_error(&self, seen: &[Completion]) -> Box<Failure> {
         let is_real = |completion: &&Completion| {
             ![Outcome::SUCCESS, Outcome::FLUSHED].contains(&completion.outcome())
         };
@@ -101,6 +110,7 @@ impl Worker {
         };
         failed(completion, if is_receive(completion.id()) { "a receive" } else { "a message" })
             .evidence(when)
+            .into()
     }
 
     pub(super) fn outstanding(&self) -> u64 {

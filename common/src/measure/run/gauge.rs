@@ -98,7 +98,7 @@ impl Gauge {
         self.running.load(Acquire)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self, call: Call) {
         self.call.store(call as u8, Relaxed);
     }
@@ -113,7 +113,7 @@ impl Gauge {
         self.waker.wake();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn expected(&self) -> Option<u64> {
         Some(self.expected.load(Acquire)).filter(|&messages| messages != UNKNOWN)
     }
@@ -128,7 +128,7 @@ impl Gauge {
         self.ask(STOP | LET_GO);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_let_go(&self) -> bool {
         self.requests.load(Relaxed) & LET_GO != 0
     }
@@ -143,7 +143,7 @@ impl Gauge {
         self.waker.wake();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_wanted(&self) -> bool {
         self.requests.load(Relaxed) != 0
     }

@@ -19,7 +19,7 @@ impl Default for Histogram {
 }
 
 impl Histogram {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&mut self, ns: u64) {
         let shift = (ns | 1 << PRECISION).ilog2() - PRECISION;
         self.counts[((shift as usize) << PRECISION) + (ns >> shift) as usize] += 1;

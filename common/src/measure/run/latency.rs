@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Histogram;
+use super::Result;
 use super::gauge::Call;
 use super::worker::{Run, Worker};
 use crate::measure::plan::Amount;
 use crate::measure::watch::Event;
-use crate::{Result, os};
+use crate::os;
 
 /// Empty polls between looks at the clock, where an answer may be lost.
 const POLLS_PER_LOOK: u32 = 1024;
@@ -42,6 +43,7 @@ impl Worker {
         }
     }
 
+    #[inline(never)]
     fn lead(&mut self, run: &Run<'_>, rally: &mut Rally) -> Result<()> {
         let nanoseconds = |time: Duration| time.as_nanos() as u64;
         let (count, duration) = match run.burst.amount {
@@ -100,6 +102,7 @@ impl Worker {
     }
 
     /// Answers each message until the leader says that it has finished.
+    #[inline(never)]
     fn echo(&mut self, run: &Run<'_>, rally: &mut Rally) -> Result<()> {
         loop {
             if let Some(number) = self.arrival(rally) {
@@ -117,7 +120,7 @@ impl Worker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_one(&mut self, rally: &Rally, number: u32) -> Result<()> {
         // The answer needs a receive. Otherwise refilling waits until the message is on its way.
         if self.receiver.as_ref().is_some_and(|receiver| receiver.accounts[0].outstanding() == 0) {
@@ -138,7 +141,7 @@ impl Worker {
     }
 
     /// The number of a message that has come since the last call, as far as it carries one.
-    #[inline]
+    #[inline(always)]
     fn arrival(&self, rally: &mut Rally) -> Option<u32> {
         let tag = |rally: &Rally| {
             self.lane.target.as_ref().map_or(0, |target| target.watch(rally.landed_byte))
@@ -157,7 +160,7 @@ impl Worker {
 
     /// Whether the answer to message `number` came before `patience`, or the far end's messages,
     /// ran out.
-    #[inline]
+    #[inline(always)]
     fn await_answer(
         &mut self,
         rally: &mut Rally,
@@ -189,7 +192,7 @@ impl Worker {
     }
 
     /// Waits for all sends to complete, which for a read or an atomic is the answer.
-    #[inline]
+    #[inline(always)]
     fn drain(&mut self) -> Result<bool> {
         while self.sender.as_ref().is_some_and(|sender| sender.completed < sender.posted) {
             self.look(Duration::MAX)?;

@@ -8,18 +8,18 @@ const RECEIVE: u64 = 1 << 63;
 const QUEUE_SHIFT: u32 = 48;
 const PLACE: u64 = (1 << QUEUE_SHIFT) - 1;
 
-#[inline]
+#[inline(always)]
 pub(super) fn is_receive(id: u64) -> bool {
     id & RECEIVE != 0
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn queue_of(id: u64) -> usize {
     ((id & !RECEIVE) >> QUEUE_SHIFT) as usize
 }
 
 /// The id of a signalled send that completes the messages after `from`, up to and including `to`.
-#[inline]
+#[inline(always)]
 pub(super) fn send_id(queue: usize, from: u64, to: u64) -> u64 {
     (queue as u64) << QUEUE_SHIFT | (to - from) << 32 | u64::from(to as u32)
 }
@@ -64,9 +64,9 @@ pub(super) struct SendAccount {
 
 impl SendAccount {
     /// How many of `wanted` messages may be posted now: all that are due, or only whole lists.
-    #[inline]
+    #[inline(always)]
     pub(super) fn room(&self, wanted: u64, depth: u64, list: u64) -> u64 {
-        let wanted = wanted.min(self.quota.min(self.credit).saturating_sub(self.posted));
+        let wanted = (self.posted + wanted).min(self.quota).min(self.credit) - self.posted;
         let free = depth - (self.posted - self.completed);
         match free {
             _ if free >= wanted => wanted,
@@ -76,7 +76,7 @@ impl SendAccount {
     }
 
     /// Frees the slots that a completion stands for, and gives their number.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&mut self, id: u64) -> Result<u64, Fault> {
         let covered = u64::from((id >> 32) as u16);
         let end = self.completed + covered;
@@ -88,6 +88,7 @@ impl SendAccount {
     }
 
     #[cold]
+    #[inline(never)]
     fn fault(&self, id: u64, covered: u64) -> Fault {
         let ahead = i64::from((id as u32).wrapping_sub(self.completed as u32) as i32);
         match ahead {
@@ -121,16 +122,17 @@ impl ReceiveAccount {
         id & PLACE
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn outstanding(&self) -> u64 {
         self.next_posted - self.next_done
     }
 
+    #[inline(always)]
     pub(super) fn room(&self, depth: u64) -> u64 {
         (depth - self.outstanding()).min(self.quota.saturating_sub(self.next_posted))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&mut self, id: u64) -> Result<(), Fault> {
         if id != self.next_done || id == self.next_posted {
             return Err(self.fault(id));
@@ -140,6 +142,7 @@ impl ReceiveAccount {
     }
 
     #[cold]
+    #[inline(never)]
     fn fault(&self, id: u64) -> Fault {
         match id {
             _ if id >= self.next_posted => Fault::Unknown,

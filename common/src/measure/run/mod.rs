@@ -1,5 +1,8 @@
 //! The loops. They know queues and counters; they do not allocate, lock, format or call the
 //! kernel, unless they sleep on events or have failed.
+//!
+//! A release is built for size, so what runs for each message is `#[inline(always)]`, and indexes
+//! where an iterator would be left as a call. `scripts/bench instructions` shows what a change costs.
 
 mod credits;
 mod explain;
@@ -13,6 +16,7 @@ mod payload;
 mod receiver;
 mod sender;
 mod stream;
+mod turns;
 mod worker;
 
 pub(super) use explain::failed;
@@ -21,3 +25,6 @@ pub(super) use histogram::Histogram;
 pub(super) use pacer::first_window;
 pub(super) use pattern::Pattern;
 pub(super) use worker::{Run, Worker};
+
+/// The failure is boxed so that a success is one word in a register.
+type Result<T> = crate::Result<T, Box<crate::Failure>>;

@@ -16,7 +16,7 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     /// Word `index`. Each step mixes all the bits, so that even one byte tells messages apart.
-    #[inline]
+    #[inline(always)]
     fn word(self, index: usize) -> u64 {
         let seed = u64::from(self.stream) << 32 | u64::from(self.message);
         let word = (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ !(index as u64))
@@ -26,8 +26,12 @@ impl Pattern {
 
     /// The pattern from byte `start`, a multiple of 8, over at least `len` bytes of `chunk`.
     fn fill(self, start: usize, len: usize, flip: u64, chunk: &mut [u8; CHUNK]) {
-        for (index, bytes) in chunk.chunks_exact_mut(8).take(len.div_ceil(8)).enumerate() {
-            bytes.copy_from_slice(&(self.word(start / 8 + index) ^ flip).to_le_bytes());
+        let mut index = 0;
+        while index * 8 < len.min(CHUNK) {
+            if let Some(bytes) = chunk[index * 8..].first_chunk_mut() {
+                *bytes = (self.word(start / 8 + index) ^ flip).to_le_bytes();
+            }
+            index += 1;
         }
     }
 

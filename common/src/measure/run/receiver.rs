@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::Result;
 use super::explain::{post_refused, unsound};
 use super::ledger::{Fault, ReceiveAccount, SharedSlots, queue_of};
 use super::pattern::{Pattern, wrong_data};
+use crate::Failure;
 use crate::measure::plan::{Amount, Burst, Plan, stride};
 use crate::measure::queues::Lane;
-use crate::verbs::{Completion, Memory, Op, ReceiveList};
-use crate::{Failure, Result};
+use crate::verbs::{Completion, Memory, Op, Outcome, ReceiveList};
 
 /// Receives in one post call.
 const LIST: u32 = 32;
@@ -120,7 +121,7 @@ impl Receiver {
         self.refill(lane)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn needs_refill(&self) -> bool {
         !self.due.is_empty()
     }
@@ -145,7 +146,7 @@ impl Receiver {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, lane: &Lane, queue: usize, count: usize) -> Result<()> {
         let first = self.accounts[queue].next_posted;
         self.list.number(count, first);
@@ -159,6 +160,7 @@ impl Receiver {
         Ok(())
     }
 
+    #[inline(never)]
     fn place(&mut self, queue: usize, first: u64, count: usize) {
         for (index, id) in (first..).take(count).enumerate() {
             let mut slot = self.ordered_slot(queue, id);
@@ -182,17 +184,31 @@ impl Receiver {
         }
     }
 
-    #[inline]
-    pub(super) fn complete(&mut self, completion: &Completion) -> Result<()> {
-        if !self.plain || completion.bytes() != self.length {
-            return self.complete_with_care(completion);
+    /// Accounts for the first of `completions`, a successful receive, and for those after it that
+    /// are simply the same queue's next. It gives their number.
+    #[inline(never)]
+    pub(super) fn complete(&mut self, completions: &[Completion]) -> Result<usize> {
+        let queue = queue_of(completions[0].id());
+        let mut run = 0;
+        if let (true, Some(account)) = (self.plain, self.accounts.get_mut(queue)) {
+            let (first, most) =
+                (account.next_done, completions.len().min(account.outstanding() as usize));
+            while run < most
+                && completions[run].id() == first + run as u64
+                && completions[run].outcome() == Outcome::SUCCESS
+                && completions[run].bytes() == self.length
+            {
+                run += 1;
+            }
+            account.next_done += run as u64;
+            self.arrived += run as u64;
+            if first < account.refill_at && account.refill_at <= account.next_done {
+                self.due.push(queue as u16);
+            }
         }
-        self.account(completion.id())?;
-        self.arrived += 1;
-        Ok(())
+        if run > 0 { Ok(run) } else { self.complete_with_care(&completions[0]).map(|()| 1) }
     }
 
-    #[inline]
     fn account(&mut self, id: u64) -> Result<()> {
         let queue = queue_of(id);
         let account = self.accounts.get_mut(queue).ok_or_else(|| unsound(Fault::Unknown, id))?;
@@ -219,7 +235,8 @@ impl Receiver {
                 let cause =
                     format!("a message of {length} bytes arrived where {} were due", self.length);
                 return Err(Failure::broke(cause)
-                    .remedy("with a perftest peer, give both ends the same -s"));
+                    .remedy("with a perftest peer, give both ends the same -s")
+                    .into());
             }
         }
         // A WRITE goes to the slot that its sender chose, whichever receive announces it.
@@ -240,11 +257,12 @@ impl Receiver {
             other => {
                 return Err(wrong_data(format!(
                     "message {next} came with the immediate data {other:?}"
-                )));
+                ))
+                .into());
             }
         };
         *next = next.wrapping_add(1);
         let pattern = Pattern { stream: check.stream + *stream, message: self.label };
-        pattern.check(&self.target, slot * self.slot_bytes + check.header, check.size)
+        Ok(pattern.check(&self.target, slot * self.slot_bytes + check.header, check.size)?)
     }
 }

@@ -1,16 +1,17 @@
 //! Keeping send queues full without ever overfilling them.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::Result;
 use super::explain::{post_refused, unsound};
 use super::ledger::{Fault, SendAccount, queue_of, send_id};
 use super::pacer::Pacer;
 use super::payload::Payload;
+use super::turns::Turns;
 use crate::measure::plan::{Amount, Batching, Burst, Plan, PostCalls};
 use crate::measure::queues::Lane;
-use crate::verbs::{Memory, Op, Qp, SendBatch, Work};
-use crate::{Result, os};
+use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
+use crate::{Failure, os};
 
 pub(super) struct Sender {
     batch: SendBatch,
@@ -19,7 +20,7 @@ pub(super) struct Sender {
     depth: u64,
     pub(super) accounts: Vec<SendAccount>,
     /// The queues that may have room, in the order of their turns.
-    turns: VecDeque<u16>,
+    turns: Turns,
     pub(super) payload: Payload,
     pub(super) source: Arc<Memory>,
     pub(super) inline: bool,
@@ -66,7 +67,7 @@ impl Sender {
             requests_per_message: plan.requests_per_message() as usize,
             depth: depth.into(),
             accounts: vec![SendAccount { credit, ..Default::default() }; queues],
-            turns: VecDeque::with_capacity(queues),
+            turns: Turns::all(queues),
             checks_returns: payload.comes_back(),
             payload,
             source: source.clone(),
@@ -106,8 +107,7 @@ impl Sender {
         for account in &mut self.accounts {
             (account.quota, account.awaiting_turn) = (account.posted.saturating_add(each), true);
         }
-        self.turns.clear();
-        self.turns.extend(0..queues as u16);
+        self.turns = Turns::all(queues);
         let share = queues as f64 / f64::from(plan.qps);
         self.pacer =
             Pacer::new(burst.amount, burst.size, plan.given.rate_limit.map(|gbps| gbps * share));
@@ -143,32 +143,32 @@ impl Sender {
         (self.total, self.allowed) = (self.posted, self.posted);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_drained(&self) -> bool {
         self.completed == self.total
     }
 
     /// Whether it waits for time to pass, which no event will announce.
+    #[inline(always)]
     pub(super) fn waits_for_time(&self) -> bool {
         self.pacer.is_rate_limited() && self.posted < self.total
     }
 
     /// Posts all that there is room for, a batch to each queue in turn.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&mut self, qps: &[Qp]) -> Result<()> {
         let (batch, list) = (u64::from(self.batching.len()), u64::from(self.batching.list));
         if self.allowed - self.posted < batch {
             self.pace();
         }
         while self.posted < self.allowed {
-            let Some(turn) = self.turns.pop_front() else { break };
-            let queue = usize::from(turn);
+            let Some(queue) = self.turns.pop() else { break };
             let account = &mut self.accounts[queue];
             let count = account.room(batch.min(self.allowed - self.posted), self.depth, list);
             account.awaiting_turn =
                 count > 0 && account.posted + count - account.completed < self.depth;
             if account.awaiting_turn {
-                self.turns.push_back(turn);
+                self.turns.push(queue);
             }
             if count > 0 {
                 self.post(&qps[queue], queue, count)?;
@@ -178,6 +178,7 @@ impl Sender {
     }
 
     #[cold]
+    #[inline(never)]
     fn pace(&mut self) {
         let news = self.paced_at != self.completed || self.pacer.is_rate_limited();
         if !news || self.allowed == self.total {
@@ -191,36 +192,50 @@ impl Sender {
     }
 
     /// Whether the first queue can take one more message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_room(&self) -> bool {
         self.posted - self.completed < self.depth
     }
 
     /// Posts `count` messages, at most a batch, for which the caller has found room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, qp: &Qp, queue: usize, count: u64) -> Result<()> {
-        let first = self.accounts[queue].posted;
-        let posted = if self.plain {
-            self.batch.post(qp, count as usize, send_id(queue, first, first + count), self.extended)
-        } else {
-            self.post_prepared(qp, queue, first, count)
-        };
-        posted.map_err(|error| {
-            post_refused(error, first - self.accounts[queue].completed, self.depth)
-        })?;
-        self.accounts[queue].posted = first + count;
+        let account = &mut self.accounts[queue];
+        let first = account.posted;
+        account.posted += count;
         self.posted += count;
-        Ok(())
+        if !self.plain {
+            return self.post_with_care(qp, queue, first, count);
+        }
+        let id = send_id(queue, first, first + count);
+        match self.batch.post(qp, count as usize, id, self.extended) {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.take_back(error, queue, count)),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_back(&mut self, error: verbs::Error, queue: usize, count: u64) -> Box<Failure> {
+        let account = &mut self.accounts[queue];
+        account.posted -= count;
+        self.posted -= count;
+        post_refused(error, account.posted - account.completed, self.depth)
     }
 
     #[inline(never)]
+    fn post_with_care(&mut self, qp: &Qp, queue: usize, first: u64, count: u64) -> Result<()> {
+        self.post_prepared(qp, queue, first, count)
+            .map_err(|error| self.take_back(error, queue, count))
+    }
+
     fn post_prepared(
         &mut self,
         qp: &Qp,
         queue: usize,
         first: u64,
         count: u64,
-    ) -> crate::verbs::Result<()> {
+    ) -> verbs::Result<()> {
         if self.payload.varies() {
             self.payload.prepare(&mut self.batch, queue, first, count);
         }
@@ -246,14 +261,19 @@ impl Sender {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&mut self, id: u64) -> Result<()> {
         let queue = queue_of(id);
-        let account = self.accounts.get_mut(queue).ok_or_else(|| unsound(Fault::Unknown, id))?;
+        let Some(account) = self.accounts.get_mut(queue) else {
+            return Err(unsound(Fault::Unknown, id));
+        };
         let first = account.completed;
-        let count = account.complete(id).map_err(|fault| unsound(fault, id))?;
+        let count = match account.complete(id) {
+            Ok(count) => count,
+            Err(fault) => return Err(unsound(fault, id)),
+        };
         if !std::mem::replace(&mut account.awaiting_turn, true) {
-            self.turns.push_back(queue as u16);
+            self.turns.push(queue);
         }
         self.completed += count;
         if self.checks_returns { self.payload.check(queue, first, count) } else { Ok(()) }
@@ -264,7 +284,7 @@ impl Sender {
         let Some(account) = self.accounts.get_mut(queue) else { return };
         account.credit = account.credit.max(messages);
         if !std::mem::replace(&mut account.awaiting_turn, true) {
-            self.turns.push_back(queue as u16);
+            self.turns.push(queue);
         }
     }
 }

@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::thread;
 use std::time::Duration;
 
+use super::Result;
 use super::gauge::Call;
 use super::worker::{Run, Worker};
 use crate::measure::agree::Line;
 use crate::measure::watch::Event;
-use crate::{Failure, Result, os};
+use crate::{Failure, os};
 
 /// In event mode, the longest sleep while something other than an event is awaited.
 const NAP: Duration = Duration::from_millis(1);
@@ -74,6 +75,7 @@ impl Worker {
         }
     }
 
+    #[inline(never)]
     fn send_all(&mut self, start: u64) -> Result<()> {
         self.sender.iter_mut().for_each(|sender| sender.start_at(start));
         self.gauge.sending.store(true, Relaxed);
@@ -158,9 +160,9 @@ impl Worker {
                 Some(sent) if arrived > sent && !run.plan.lossy() => {
                     let cause =
                         format!("{arrived} messages arrived, but the far end sent only {sent}");
-                    return Err(
-                        Failure::broke(cause).remedy("this is a fault of a device or its driver")
-                    );
+                    return Err(Failure::broke(cause)
+                        .remedy("this is a fault of a device or its driver")
+                        .into());
                 }
                 Some(sent) if arrived >= sent => break,
                 _ if self.gauge.is_let_go() => break,

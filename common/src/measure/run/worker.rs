@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::thread;
 use std::time::Duration;
 
+use super::Result;
 use super::credits::Credits;
 use super::explain::{bad_count, broken, unsound};
 use super::gauge::{Call, Gauge, Report, Window};
@@ -20,7 +21,7 @@ use crate::measure::plan::{Burst, Layout, Plan, PostCalls, Side, stride};
 use crate::measure::queues::Lane;
 use crate::measure::watch::{Event, Watch};
 use crate::verbs::{Completion, Op, Outcome};
-use crate::{Failure, Result, os};
+use crate::{Failure, os};
 
 /// Completions taken in one poll.
 const POLL: usize = 64;
@@ -50,7 +51,7 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(plan: &Plan, layout: &Layout, lane: Lane) -> Result<Self> {
+    pub(crate) fn new(plan: &Plan, layout: &Layout, lane: Lane) -> crate::Result<Self> {
         let sender =
             lane.source.as_ref().map(|source| Sender::new(plan, &lane, source, layout.tx_depth));
         let target = lane.target.as_ref().filter(|_| layout.rx_depth > 0);
@@ -61,7 +62,8 @@ impl Worker {
                 .credits
                 .as_ref()
                 .map(|queues| Credits::new(queues, lane.layout.credits))
-                .transpose()?,
+                .transpose()
+                .map_err(|failure| *failure)?,
             lane,
             completions: Box::new(std::array::from_fn(|_| Completion::default())),
             gauge: Arc::new(Gauge::new().map_err(Failure::could_not_start)?),
@@ -70,13 +72,13 @@ impl Worker {
     }
 
     /// Does all that must be done before the far end hears that this one is ready.
-    pub(crate) fn prepare(&mut self, plan: &Plan, burst: &Burst) -> Result<()> {
+    pub(crate) fn prepare(&mut self, plan: &Plan, burst: &Burst) -> crate::Result<()> {
         if let Some(sender) = &mut self.sender {
             sender.prepare(plan, &self.lane, burst);
         }
         if let Some(receiver) = &mut self.receiver {
             self.gauge.enter(Call::PostReceive);
-            receiver.prepare(plan, &self.lane, burst)?;
+            receiver.prepare(plan, &self.lane, burst).map_err(|failure| *failure)?;
         }
         let Some(target) = &self.lane.target else { return Ok(()) };
         // perftest may be at the next size already. Its sizes rise, so the byte is still 0.
@@ -110,8 +112,9 @@ impl Worker {
     /// Runs one burst. The first thread is given the `markers`. After a failure it never returns.
     pub(crate) fn run(&mut self, run: &Run<'_>, first: bool, markers: Option<&mut Line>) {
         self.gauge.running.store(true, Release);
-        let outcome =
-            os::set_affinity(&self.lane.cpus).map_err(Failure::could_not_start).and_then(|()| {
+        let outcome = os::set_affinity(&self.lane.cpus)
+            .map_err(|error| Failure::could_not_start(error).into())
+            .and_then(|()| {
                 run.window.started.fetch_add(1, AcqRel);
                 if run.plan.latency {
                     self.ping_pong(run)
@@ -123,7 +126,7 @@ impl Worker {
             });
         self.publish();
         if let Err(failure) = outcome {
-            run.watch.fail(failure);
+            run.watch.fail(*failure);
             self.halt(None);
         }
         self.gauge.running.store(false, Release);
@@ -139,12 +142,13 @@ impl Worker {
     }
 
     /// Whether the thread has been asked to stop. If asked to report, it does, and halts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_asked_to_stop(&mut self) -> bool {
         self.gauge.is_wanted() && self.attend()
     }
 
     #[cold]
+    #[inline(never)]
     fn attend(&mut self) -> bool {
         if self.gauge.is_asked_to_report() {
             self.publish();
@@ -154,7 +158,7 @@ impl Worker {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(&self) {
         if let Some(sender) = &self.sender {
             self.gauge.posted.store(sender.posted, Relaxed);
@@ -166,16 +170,17 @@ impl Worker {
     }
 
     /// Polls every completion queue once, and says whether anything came.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(&mut self) -> Result<bool> {
         self.gauge.enter(Call::Poll);
-        let mut any = false;
-        for index in 0..self.lane.cqs.len() {
+        let (mut any, mut index) = (false, 0);
+        while index < self.lane.cqs.len() {
             let count = self.lane.cqs[index].poll(&mut self.completions[..POLL]);
             if count != 0 {
                 self.account(count)?;
                 any = true;
             }
+            index += 1;
         }
         if self.credits.is_some() {
             any |= self.poll_credits()?;
@@ -183,24 +188,27 @@ impl Worker {
         Ok(any)
     }
 
-    #[inline]
+    #[inline(always)]
     fn account(&mut self, count: i32) -> Result<()> {
         if count as usize > POLL {
             return Err(bad_count(count, POLL, self.outstanding()));
         }
         let completions = &self.completions[..count as usize];
-        for (index, completion) in completions.iter().enumerate() {
+        let mut index = 0;
+        while index < completions.len() {
+            let (completion, rest) = (&completions[index], &completions[index..]);
             let id = completion.id();
             let accounted = match (&mut self.sender, &mut self.receiver) {
                 _ if completion.outcome() != Outcome::SUCCESS => {
-                    return Err(self.first_error(&completions[index..]));
+                    return Err(self.first_error(rest));
                 }
-                (_, Some(receiver)) if is_receive(id) => receiver.complete(completion),
-                (Some(sender), _) if !is_receive(id) => sender.complete(id),
+                (_, Some(receiver)) if is_receive(id) => receiver.complete(rest),
+                (Some(sender), _) if !is_receive(id) => sender.complete(id).map(|()| 1),
                 _ => Err(unsound(Fault::Unknown, id)),
             };
-            if let Err(failure) = accounted {
-                return Err(self.blame_the_count(failure, count, index));
+            match accounted {
+                Ok(taken) => index += taken,
+                Err(failure) => return Err(self.blame_the_count(failure, count, index)),
             }
         }
         Ok(())
@@ -208,7 +216,8 @@ impl Worker {
 
     /// If the poll returned more than was outstanding, that is the fault, and `failure` its sign.
     #[cold]
-    fn blame_the_count(&self, failure: Failure, count: i32, accounted: usize) -> Failure {
+    #[inline(never)]
+    fn blame_the_count(&self, failure: Box<Failure>, count: i32, accounted: usize) -> Box<Failure> {
         let outstanding = self.outstanding() + accounted as u64;
         if count as u64 > outstanding + 1 { bad_count(count, POLL, outstanding) } else { failure }
     }
@@ -232,7 +241,7 @@ impl Worker {
         Ok(count > 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn refill(&mut self) -> Result<()> {
         match &mut self.receiver {
             Some(receiver) if receiver.needs_refill() => {
@@ -245,7 +254,7 @@ impl Worker {
 
     /// Follows a poll that found nothing. In event mode it arms the queues, which the caller must
     /// then poll again; the next time it sleeps, for `limit` at most.
-    #[inline]
+    #[inline(always)]
     pub(super) fn idle(&mut self, limit: Duration) -> Result<()> {
         if self.lane.channel.is_some() { self.sleep(limit) } else { Ok(()) }
     }
