@@ -1,6 +1,7 @@
 //! The one form that every failure takes: step, cause, evidence and remedy.
 
 use std::fmt::{self, Display};
+use std::ops::{Deref, DerefMut};
 
 use crate::text::printable;
 
@@ -16,8 +17,13 @@ pub enum Status {
     Broke = 4,
 }
 
+/// One word, since nearly every function can return one.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct Failure(Box<Parts>);
+
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Parts {
     pub(crate) status: Status,
     pub(crate) step: String,
     pub(crate) cause: String,
@@ -25,10 +31,36 @@ pub struct Failure {
     pub(crate) remedy: String,
 }
 
+#[doc(hidden)]
+impl Deref for Failure {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+#[doc(hidden)]
+impl DerefMut for Failure {
+    fn deref_mut(&mut self) -> &mut Parts {
+        &mut self.0
+    }
+}
+
 impl Failure {
     pub fn new(status: Status, cause: impl Display) -> Self {
-        let (step, remedy) = Default::default();
-        Self { status, step, cause: cause.to_string(), evidence: Vec::new(), remedy }
+        let (step, evidence, remedy) = Default::default();
+        Self(Box::new(Parts { status, step, cause: cause.to_string(), evidence, remedy }))
+    }
+
+    /// The same failure, with some of its parts changed.
+    pub(crate) fn edited(mut self, edit: impl FnOnce(&mut Parts)) -> Self {
+        edit(&mut self.0);
+        self
+    }
+
+    pub(crate) fn into_parts(self) -> Parts {
+        *self.0
     }
 
     /// The command line or the input is wrong. `cause` names the option and what would be valid.

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Port, entries, read};
+use crate::failure::Parts;
 use crate::text::{bytes, join};
 use crate::verbs::{self, Access, Capacity, Channel, Cq, Device, Domain, Listed, Memory};
 use crate::verbs::{Link, PortState, Qp, QpSpec, Srq, Transport};
@@ -152,7 +153,7 @@ pub fn inactive(ports: &[Port]) -> Failure {
 
 /// Why one port, among others that may be active, is not.
 pub fn why_inactive(port: &Port) -> Failure {
-    let Failure { cause, remedy, .. } = inactive(std::slice::from_ref(port));
+    let Parts { cause, remedy, .. } = inactive(std::slice::from_ref(port)).into_parts();
     Failure::could_not_start(cause.trim_start_matches(NO_ACTIVE_PORT)).remedy(remedy)
 }
 
@@ -249,7 +250,9 @@ fn over_limit(
     let cause = format!("the device refuses {attribute} {asked}; its limit here is {limit}");
     let remedy = format!("use {option} {limit} or less");
     match Failure::from(error) {
-        pinned if !pinned.evidence.is_empty() => Failure { cause, ..pinned }.evidence(error),
+        pinned if !pinned.evidence.is_empty() => {
+            pinned.edited(|it| it.cause = cause).evidence(error)
+        }
         _ => Failure::could_not_start(cause).evidence(error).remedy(remedy),
     }
 }

@@ -14,7 +14,7 @@ pub struct Finding {
     pub verdict: Verdict,
     pub detail: String,
     /// Why the probe could not be run, when that is not the device's choice.
-    pub(super) trouble: Option<Box<Failure>>,
+    pub(super) trouble: Option<Failure>,
 }
 
 impl Finding {
@@ -62,7 +62,7 @@ impl Finding {
 impl From<Failure> for Finding {
     fn from(failure: Failure) -> Self {
         let skipped = Self::skip(format_args!("could not run: {}", failure.headline()));
-        Self { trouble: Some(Box::new(failure)), ..skipped }
+        Self { trouble: Some(failure), ..skipped }
     }
 }
 

@@ -9,6 +9,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::{Bench, Finding, Probed, Shared, survey, trace};
+use crate::failure::Parts;
 use crate::os::{self, Board};
 use crate::record::Verdict;
 use crate::text::{join, printable};
@@ -110,9 +111,10 @@ impl Message {
 
 fn fields(kind: &str, finding: &Finding) -> Vec<String> {
     let mut fields = vec![kind.into(), finding.verdict.to_string(), finding.detail.clone()];
-    if let Some(Failure { status, step, cause, evidence, remedy }) = finding.trouble.as_deref() {
-        fields.push((*status == Status::Broke).to_string());
-        fields.extend([step, cause, remedy].into_iter().chain(evidence).cloned());
+    if let Some(failure) = &finding.trouble {
+        let Parts { status, step, cause, evidence, remedy } = failure.clone().into_parts();
+        fields.push((status == Status::Broke).to_string());
+        fields.extend([step, cause, remedy].into_iter().chain(evidence));
     }
     fields
 }
@@ -123,7 +125,7 @@ fn finding(fields: &[&str]) -> Option<Finding> {
     if let [broke, step, cause, remedy, evidence @ ..] = trouble {
         let status = if broke.parse().ok()? { Status::Broke } else { Status::CouldNotStart };
         let failure = Failure::new(status, cause).during(step).remedy(remedy);
-        finding.trouble = Some(Box::new(evidence.iter().fold(failure, Failure::evidence)));
+        finding.trouble = Some(evidence.iter().fold(failure, Failure::evidence));
     }
     Some(finding)
 }

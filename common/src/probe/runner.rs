@@ -118,7 +118,7 @@ impl Runner<'_> {
         let try_gid = |gid, timeout| {
             let ended = self.job(target, gid, timeout, None)?;
             ended.signal.inspect(|&signal| os::die_by(signal));
-            ended.finding.and_then(|finding| finding.trouble).map_or(Ok(gid), |why| Err(*why))
+            ended.finding.and_then(|finding| finding.trouble).map_or(Ok(gid), Err)
         };
         let mut choices = gids.iter().filter(|_| gids.len() > 1);
         let quick = choices.find_map(|gid| try_gid(gid, timeout.min(FIRST_TRY)).ok());
@@ -163,7 +163,7 @@ impl Runner<'_> {
         }
         self.report.failed |= finding.verdict == Verdict::Fail;
         if let Some(failure) = finding.trouble {
-            self.report.add_trouble(*failure);
+            self.report.add_trouble(failure);
         }
         match finding.verdict {
             Verdict::Skip => self.report.last_skip = finding.detail,

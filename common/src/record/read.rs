@@ -81,7 +81,7 @@ pub fn read(mut lines: Lines, mut each: impl FnMut(&Row) -> Result<()>) -> Resul
         if line.trim_start().starts_with('{') {
             any |= from_json(&line, lines, &mut each)?;
         } else if let Some(found) = Header::from(&line) {
-            if let Some(Failure { cause, .. }) = stray.take() {
+            if let Some(cause) = stray.take().map(|failure: Failure| failure.into_parts().cause) {
                 warn(format_args!("{cause}; left out"));
             }
             decimal_mark.set(found.delimiter.is_some_and(|c| c == ',').then_some('.'));

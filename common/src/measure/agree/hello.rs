@@ -129,7 +129,7 @@ pub(crate) fn meet_client(
     let far_memory = frame.optional("max-memory")?.filter(|_| trusting);
     let max_memory = options.max_memory.or(far_memory).unwrap_or(invocation.max_memory());
 
-    let refused = |failure: Failure| Failure { status: crate::Status::CouldNotStart, ..failure };
+    let refused = |failure: Failure| failure.edited(|it| it.status = crate::Status::CouldNotStart);
     let test = Invocation::from_test_frame(tool, &control.expect("test")?).map_err(refused)?;
     let plan = Plan::new(&test).map_err(refused)?;
     let overridden = invocation.overridden_by(&test);

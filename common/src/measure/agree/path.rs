@@ -193,7 +193,7 @@ fn propose(control: &Control, meeting: &Meeting, limit: Duration) -> Result<Agre
             (Trial::TooLarge(why), (path, mtu)) => {
                 return Err(largest_mtu(mtu, |mtu| Ok(attempt(Some(mtu))?.0))?
                     .evidence(path)
-                    .evidence(why.cause));
+                    .evidence(&why.cause));
             }
             (Trial::Failed(why), (path, _)) if number < 6 => {
                 failure = failure.evidence(format!("{path}: {}", why.cause))

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use super::Result;
 use super::explain::{failed, post_refused, unsound};
 use super::ledger::{ReceiveAccount, SendAccount, is_receive, send_id};
 use super::receiver::Receiver;
 use super::sender::Sender;
+use crate::Result;
 use crate::measure::queues::CreditQueues;
 use crate::verbs::{Completion, Memory, Op, Outcome, ReceiveList, SendBatch, Work};
 
@@ -83,7 +83,7 @@ impl Credits {
     ) -> Result<()> {
         let id = completion.id();
         if completion.outcome() != Outcome::SUCCESS {
-            return Err(failed(completion, "a credit").into());
+            return Err(failed(completion, "a credit"));
         }
         if !is_receive(id) {
             return self.sent.complete(id).map(drop).map_err(|fault| unsound(fault, id));

@@ -17,32 +17,30 @@ const DESCRIBED: usize = 3;
 
 #[cold]
 #[inline(never)]
-pub(super) fn unsound(fault: Fault, id: u64) -> Box<Failure> {
+pub(super) fn unsound(fault: Fault, id: u64) -> Failure {
     let kind = if is_receive(id) { "receive" } else { "send" };
     Failure::broke(fault.describe())
         .evidence(format!("its id is {id:#x}, a {kind}'s"))
         .remedy(BLAME_THE_DRIVER)
-        .into()
 }
 
 #[cold]
 #[inline(never)]
-pub(super) fn post_refused(error: verbs::Error, held: u64, depth: u64) -> Box<Failure> {
+pub(super) fn post_refused(error: verbs::Error, held: u64, depth: u64) -> Failure {
     Failure::broke(error)
         .evidence(format!("{held} of the queue's {depth} slots were taken"))
         .remedy(BLAME_THE_DRIVER)
-        .into()
 }
 
 #[cold]
 #[inline(never)]
-pub(super) fn broken(error: verbs::Error) -> Box<Failure> {
-    Failure::broke(error).remedy(BLAME_THE_DRIVER).into()
+pub(super) fn broken(error: verbs::Error) -> Failure {
+    Failure::broke(error).remedy(BLAME_THE_DRIVER)
 }
 
 #[cold]
 #[inline(never)]
-pub(super) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Box<Failure> {
+pub(super) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Failure {
     let cause = match returned {
         ..0 => format!("ibv_poll_cq failed, returning {returned}"),
         _ => format!(
@@ -52,7 +50,6 @@ pub(super) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Box<Fa
     Failure::broke(cause)
         .evidence(format!("it was asked for {asked} at most"))
         .remedy(BLAME_THE_DRIVER)
-        .into()
 }
 
 /// An error completion of `what`.
@@ -87,7 +84,7 @@ impl Worker {
     /// The first real error, which may lie behind the flushes that it caused.
     #[cold]
     #[inline(never)]
-    pub(super) fn first_error(&self, seen: &[Completion]) -> Box<Failure> {
+    pub(super) fn first_error(&self, seen: &[Completion]) -> Failure {
         let is_real = |completion: &&Completion| {
             ![Outcome::SUCCESS, Outcome::FLUSHED].contains(&completion.outcome())
         };
@@ -110,7 +107,6 @@ impl Worker {
         };
         failed(completion, if is_receive(completion.id()) { "a receive" } else { "a message" })
             .evidence(when)
-            .into()
     }
 
     pub(super) fn outstanding(&self) -> u64 {

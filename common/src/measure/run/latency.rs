@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Histogram;
-use super::Result;
 use super::gauge::Call;
 use super::worker::{Run, Worker};
 use crate::measure::plan::Amount;
 use crate::measure::watch::Event;
-use crate::os;
+use crate::{Result, os};
 
 /// Empty polls between looks at the clock, where an answer may be lost.
 const POLLS_PER_LOOK: u32 = 1024;

@@ -25,6 +25,3 @@ pub(super) use histogram::Histogram;
 pub(super) use pacer::first_window;
 pub(super) use pattern::Pattern;
 pub(super) use worker::{Run, Worker};
-
-/// The failure is boxed so that a success is one word in a register.
-type Result<T> = crate::Result<T, Box<crate::Failure>>;

@@ -1,7 +1,7 @@
 //! Contents that differ for every message and every place in it, so that any mix-up shows.
 
 use crate::verbs::Memory;
-use crate::{Failure, Status};
+use crate::{Failure, Result, Status};
 
 const CHUNK: usize = 1024;
 /// How far to look for the message whose contents arrived instead.
@@ -71,7 +71,7 @@ impl Pattern {
         None
     }
 
-    pub(super) fn check(self, memory: &Memory, offset: usize, size: u32) -> crate::Result<()> {
+    pub(super) fn check(self, memory: &Memory, offset: usize, size: u32) -> Result<()> {
         self.mismatch(memory, offset, size)
             .map_or(Ok(()), |wrong| Err(self.explain(memory, offset, size, wrong)))
     }

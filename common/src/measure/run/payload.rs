@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Result;
 use super::pattern::{Pattern, wrong_data};
+use crate::Result;
 use crate::measure::plan::{Plan, stride};
 use crate::measure::queues::{FarLane, Lane};
 use crate::verbs::{Memory, Op, Remote, SendBatch, Transport};
@@ -171,8 +171,7 @@ impl Payload {
                 return Err(wrong_data(format!(
                     "{} {message} of queue pair {queue} returned {value:#x}, not {message:#x}",
                     self.op
-                ))
-                .into());
+                )));
             }
         }
         Ok(())

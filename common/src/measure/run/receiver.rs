@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Result;
 use super::explain::{post_refused, unsound};
 use super::ledger::{Fault, ReceiveAccount, SharedSlots, queue_of};
 use super::pattern::{Pattern, wrong_data};
-use crate::Failure;
 use crate::measure::plan::{Amount, Burst, Plan, stride};
 use crate::measure::queues::Lane;
 use crate::verbs::{Completion, Memory, Op, Outcome, ReceiveList};
+use crate::{Failure, Result};
 
 /// Receives in one post call.
 const LIST: u32 = 32;
@@ -235,8 +234,7 @@ impl Receiver {
                 let cause =
                     format!("a message of {length} bytes arrived where {} were due", self.length);
                 return Err(Failure::broke(cause)
-                    .remedy("with a perftest peer, give both ends the same -s")
-                    .into());
+                    .remedy("with a perftest peer, give both ends the same -s"));
             }
         }
         // A WRITE goes to the slot that its sender chose, whichever receive announces it.
@@ -257,12 +255,11 @@ impl Receiver {
             other => {
                 return Err(wrong_data(format!(
                     "message {next} came with the immediate data {other:?}"
-                ))
-                .into());
+                )));
             }
         };
         *next = next.wrapping_add(1);
         let pattern = Pattern { stream: check.stream + *stream, message: self.label };
-        Ok(pattern.check(&self.target, slot * self.slot_bytes + check.header, check.size)?)
+        pattern.check(&self.target, slot * self.slot_bytes + check.header, check.size)
     }
 }

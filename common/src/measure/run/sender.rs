@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::Result;
 use super::explain::{post_refused, unsound};
 use super::ledger::{Fault, SendAccount, queue_of, send_id};
 use super::pacer::Pacer;
@@ -11,7 +10,7 @@ use super::turns::Turns;
 use crate::measure::plan::{Amount, Batching, Burst, Plan, PostCalls};
 use crate::measure::queues::Lane;
 use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
-use crate::{Failure, os};
+use crate::{Failure, Result, os};
 
 pub(super) struct Sender {
     batch: SendBatch,
@@ -216,7 +215,7 @@ impl Sender {
 
     #[cold]
     #[inline(never)]
-    fn take_back(&mut self, error: verbs::Error, queue: usize, count: u64) -> Box<Failure> {
+    fn take_back(&mut self, error: verbs::Error, queue: usize, count: u64) -> Failure {
         let account = &mut self.accounts[queue];
         account.posted -= count;
         self.posted -= count;

@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use super::Result;
 use super::gauge::Call;
 use super::worker::{Run, Worker};
 use crate::measure::agree::Line;
 use crate::measure::watch::Event;
-use crate::{Failure, os};
+use crate::{Failure, Result, os};
 
 /// In event mode, the longest sleep while something other than an event is awaited.
 const NAP: Duration = Duration::from_millis(1);
@@ -160,9 +159,9 @@ impl Worker {
                 Some(sent) if arrived > sent && !run.plan.lossy() => {
                     let cause =
                         format!("{arrived} messages arrived, but the far end sent only {sent}");
-                    return Err(Failure::broke(cause)
-                        .remedy("this is a fault of a device or its driver")
-                        .into());
+                    return Err(
+                        Failure::broke(cause).remedy("this is a fault of a device or its driver")
+                    );
                 }
                 Some(sent) if arrived >= sent => break,
                 _ if self.gauge.is_let_go() => break,

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::thread;
 use std::time::Duration;
 
-use super::Result;
 use super::credits::Credits;
 use super::explain::{bad_count, broken, unsound};
 use super::gauge::{Call, Gauge, Report, Window};
@@ -21,7 +20,7 @@ use crate::measure::plan::{Burst, Layout, Plan, PostCalls, Side, stride};
 use crate::measure::queues::Lane;
 use crate::measure::watch::{Event, Watch};
 use crate::verbs::{Completion, Op, Outcome};
-use crate::{Failure, os};
+use crate::{Failure, Result, os};
 
 /// Completions taken in one poll.
 const POLL: usize = 64;
@@ -51,7 +50,7 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(plan: &Plan, layout: &Layout, lane: Lane) -> crate::Result<Self> {
+    pub(crate) fn new(plan: &Plan, layout: &Layout, lane: Lane) -> Result<Self> {
         let sender =
             lane.source.as_ref().map(|source| Sender::new(plan, &lane, source, layout.tx_depth));
         let target = lane.target.as_ref().filter(|_| layout.rx_depth > 0);
@@ -62,8 +61,7 @@ impl Worker {
                 .credits
                 .as_ref()
                 .map(|queues| Credits::new(queues, lane.layout.credits))
-                .transpose()
-                .map_err(|failure| *failure)?,
+                .transpose()?,
             lane,
             completions: Box::new(std::array::from_fn(|_| Completion::default())),
             gauge: Arc::new(Gauge::new().map_err(Failure::could_not_start)?),
@@ -72,13 +70,13 @@ impl Worker {
     }
 
     /// Does all that must be done before the far end hears that this one is ready.
-    pub(crate) fn prepare(&mut self, plan: &Plan, burst: &Burst) -> crate::Result<()> {
+    pub(crate) fn prepare(&mut self, plan: &Plan, burst: &Burst) -> Result<()> {
         if let Some(sender) = &mut self.sender {
             sender.prepare(plan, &self.lane, burst);
         }
         if let Some(receiver) = &mut self.receiver {
             self.gauge.enter(Call::PostReceive);
-            receiver.prepare(plan, &self.lane, burst).map_err(|failure| *failure)?;
+            receiver.prepare(plan, &self.lane, burst)?;
         }
         let Some(target) = &self.lane.target else { return Ok(()) };
         // perftest may be at the next size already. Its sizes rise, so the byte is still 0.
@@ -112,9 +110,8 @@ impl Worker {
     /// Runs one burst. The first thread is given the `markers`. After a failure it never returns.
     pub(crate) fn run(&mut self, run: &Run<'_>, first: bool, markers: Option<&mut Line>) {
         self.gauge.running.store(true, Release);
-        let outcome = os::set_affinity(&self.lane.cpus)
-            .map_err(|error| Failure::could_not_start(error).into())
-            .and_then(|()| {
+        let outcome =
+            os::set_affinity(&self.lane.cpus).map_err(Failure::could_not_start).and_then(|()| {
                 run.window.started.fetch_add(1, AcqRel);
                 if run.plan.latency {
                     self.ping_pong(run)
@@ -126,7 +123,7 @@ impl Worker {
             });
         self.publish();
         if let Err(failure) = outcome {
-            run.watch.fail(*failure);
+            run.watch.fail(failure);
             self.halt(None);
         }
         self.gauge.running.store(false, Release);
@@ -217,7 +214,7 @@ impl Worker {
     /// If the poll returned more than was outstanding, that is the fault, and `failure` its sign.
     #[cold]
     #[inline(never)]
-    fn blame_the_count(&self, failure: Box<Failure>, count: i32, accounted: usize) -> Box<Failure> {
+    fn blame_the_count(&self, failure: Failure, count: i32, accounted: usize) -> Failure {
         let outstanding = self.outstanding() + accounted as u64;
         if count as u64 > outstanding + 1 { bad_count(count, POLL, outstanding) } else { failure }
     }

@@ -90,9 +90,7 @@ impl Control {
         let far = self.swap(&frame)?;
         let far = far.text("status").map(|_| far.to_failure());
         Ok(match (own, far) {
-            (Ok(_), Some(far)) => {
-                Err(Failure { cause: format!("at the far end, {}", far.cause), ..far })
-            }
+            (Ok(_), Some(far)) => Err(far.edited(|it| it.cause.insert_str(0, "at the far end, "))),
             (own, _) => own,
         })
     }

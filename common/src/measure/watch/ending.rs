@@ -99,7 +99,7 @@ impl Watcher {
             .remedy("see the far end's report, and the kernel's log (dmesg)"),
             Trouble::Interrupted => Failure::broke("it was interrupted by a signal"),
             Trouble::Far(failure) => {
-                Failure { step: format!("{far} failed while {}", failure.step), ..failure.clone() }
+                failure.clone().edited(|it| it.step = format!("{far} failed while {}", it.step))
             }
             Trouble::Closed | Trouble::Seen(_) => {
                 Failure::new(lost, format!("{far} is gone: it closed the control channel")).remedy(
@@ -158,7 +158,7 @@ impl Watcher {
         let facts = self.evidence(stalled);
         let late = self.watch.state().outcome.clone().and_then(Result::err);
         if let Some(late) = late.filter(|late| late.cause != failure.cause) {
-            failure.evidence.push(late.cause);
+            failure.evidence.push(late.into_parts().cause);
         }
         failure.evidence.extend(facts);
         for event in &self.events {
@@ -177,7 +177,7 @@ impl Watcher {
             if !remedy.is_empty() {
                 let sign = std::mem::replace(&mut failure.cause, named);
                 failure.evidence.splice(..0, Some(sign).filter(|_| !is_cause));
-                return Failure { status: Status::Broke, ..failure }.remedy(remedy);
+                return failure.edited(|it| it.status = Status::Broke).remedy(remedy);
             }
             failure.evidence.extend(Some(named).filter(|_| !is_cause));
         }
@@ -203,8 +203,11 @@ impl Watcher {
                 {
                     return self.first_account(&Trouble::Far(far));
                 }
-                Some(Trouble::Far(far)) if far.cause == failure.cause => break far.evidence,
+                Some(Trouble::Far(far)) if far.cause == failure.cause => {
+                    break far.into_parts().evidence;
+                }
                 Some(Trouble::Far(far)) => {
+                    let far = far.into_parts();
                     break [far.cause].into_iter().chain(far.evidence).collect();
                 }
                 Some(Trouble::Closed) => {
@@ -225,10 +228,12 @@ impl Watcher {
 
     /// Answers the far end's failure with what this end saw.
     fn answer(&mut self, mut failure: Failure) -> Failure {
-        let own = self.with_evidence(Failure::broke(""), failure.cause.starts_with("stalled"));
+        let own = self
+            .with_evidence(Failure::broke(""), failure.cause.starts_with("stalled"))
+            .into_parts();
         let facts: Vec<_> =
             [own.cause].into_iter().chain(own.evidence).filter(|fact| !fact.is_empty()).collect();
-        let seen = Failure { evidence: facts.clone(), ..Failure::broke("") };
+        let seen = Failure::broke("").edited(|it| it.evidence = facts.clone());
         self.watch.try_send(&Frame::from_failure("seen", &seen), Duration::from_millis(200));
         failure.evidence.extend(facts.into_iter().map(|fact| format!("this end: {fact}")));
         failure

@@ -222,7 +222,7 @@ impl Watcher {
             "hold" => self.deadlines.holds += 1,
             "stop" => self.watch.stop(),
             "error" => return Some(Trouble::Far(frame.to_failure())),
-            "seen" => return Some(Trouble::Seen(frame.to_failure().evidence)),
+            "seen" => return Some(Trouble::Seen(frame.to_failure().into_parts().evidence)),
             "warning" if self.warnings < MAX_WARNINGS => {
                 self.warnings += 1;
                 let text: String = frame.text("text")?.chars().take(500).collect();
