@@ -13,9 +13,14 @@ declare -A PACKAGES=(
     [rxe]=''
     [siw]='gcc make libelf1'
     # Programs that tests run: those of the `debian` mark, then those of the `full` mark.
-    [debian]='git perftest ibverbs-utils rdmacm-utils valgrind'
-    [full]='openssh-server openssh-client slurmctld slurmd slurm-client munge'
+    [debian]='git perftest ibverbs-utils rdmacm-utils valgrind bash-completion zsh fish'
+    [full]='openssh-server openssh-client slurmctld slurmd slurm-client munge lintian'
     [lint]='shellcheck mandoc'
+    # What scripts/package makes.
+    [source]='git xz-utils'
+    [deb]='debhelper build-essential'
+    [rpm]='rpm'
+    [portability]='libc6-dev-arm64-cross'
 )
 
 say() { echo "${0##*/}: $*" >&2; }
@@ -27,6 +32,23 @@ misuse() {
 
 # Prints the comment at the top of the running script.
 usage() { sed -n '1d; /^#/!q; s/^# \?//p' "$0"; }
+
+# no_arguments "$@": for a script that takes only --help.
+no_arguments() {
+    case $#:${1-} in
+    0:) ;;
+    1:-h | 1:--help) usage && exit ;;
+    *) misuse "it takes no arguments" ;;
+    esac
+}
+
+# workspace_field NAME [MANIFEST]: a string of Cargo.toml's [workspace.package].
+workspace_field() { sed -n "s/^$1 = \"\(.*\)\"$/\1/p" "${2:-$root/Cargo.toml}"; }
+
+tool_names() {
+    local manifest
+    for manifest in "$root"/tools/*/Cargo.toml; do basename "${manifest%/*}"; done
+}
 
 installed() { dpkg-query -Wf '${db:Status-Status}\n' "$1" 2>/dev/null | grep -x installed >/dev/null; }
 

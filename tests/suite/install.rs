@@ -4,7 +4,12 @@ use std::fs;
 
 use harness::{Command, Host, binaries, quote, repository};
 
-fn install(host: &Host) -> Command {
+pub(crate) fn tools() -> impl Iterator<Item = String> {
+    let folders = fs::read_dir(repository().join("tools")).unwrap();
+    folders.map(|folder| folder.unwrap().file_name().into_string().unwrap())
+}
+
+pub(crate) fn install(host: &Host) -> Command {
     host.command(quote(&repository().join("scripts/install").to_string_lossy()))
         .env("BINARIES", &binaries().to_string_lossy())
         .env("DESTDIR", "staging area")
@@ -18,8 +23,7 @@ fn every_tool_is_installed_with_its_page() {
     install(&host).run().ok();
     install(&host).run().ok();
     let prefix = host.scratch().join("staging area/usr");
-    for tool in fs::read_dir(repository().join("tools")).unwrap() {
-        let name = tool.unwrap().file_name().into_string().unwrap();
+    for name in tools() {
         host.run(format!("'staging area/usr/bin/{name}' --version")).ok().prints(&name);
         assert!(prefix.join(format!("share/man/man1/{name}.1")).is_file(), "{name} has no page");
     }

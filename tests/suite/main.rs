@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod breaking;
+mod completion;
 mod cqprobe;
 mod every_fault;
 mod inline_probe;
@@ -15,6 +16,7 @@ mod mesh_input;
 mod mesh_launchers;
 mod modes;
 mod output;
+mod package;
 mod paths;
 mod plot;
 mod ports;
