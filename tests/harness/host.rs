@@ -149,6 +149,10 @@ impl Host {
             Kind::Simulated(number) => format!("fabric/host{number}"),
             _ => "/sys".to_owned(),
         };
+        // A simulated host's sysfs is made by its first process.
+        if !self.is_guest() && !self.scratch().join(&sysfs).exists() {
+            return 0;
+        }
         let port = format!("{sysfs}/class/infiniband/{}/ports/1", self.device());
         let text =
             self.read(&["counters", "hw_counters"].map(|set| format!("{port}/{set}/{name}")));

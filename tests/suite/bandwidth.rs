@@ -198,14 +198,18 @@ fn either_kind_of_post_call_moves_the_messages(rig: &Rig) {
 
 on!(path_options_are_read_back: sim, rxe);
 fn path_options_are_read_back(rig: &Rig) {
-    let modes: &[&str] = if rig.backend == Backend::Sim { &[""] } else { &["", "-R"] };
-    for mode in modes {
-        let record =
-            in_full(rig, &format!("rdma-readbw -n 5 -m 512 -S 3 --tclass 104 -o 2 {mode}"));
+    let modes: &[_] = if rig.backend == Backend::Sim { &[("", 3)] } else { &[("", 0), ("-R", 0)] };
+    for &(mode, sl) in modes {
+        let line = format!("rdma-readbw -n 5 -m 512 --tclass 104 -o 2 {mode}");
+        let record = in_full(rig, &format!("{line} -S {sl}"));
         assert_eq!(
             ["mtu", "sl", "tclass", "outs"].map(|column| record.count(column)),
-            [512, 3, 104, 2]
+            [512, sl, 104, 2]
         );
+        // Soft-RoCE accepts a service level, and ignores it.
+        if rig.backend == Backend::Rxe {
+            rig.via(format!("{line} -S 3")).exits(3).says("--sl 3 did not take effect");
+        }
     }
 }
 

@@ -43,6 +43,8 @@ fn a_cut_cable_ends_a_driver_that_retries_for_ever(rig: &Rig) {
         harness::quote(&rig.b.via())
     ));
     beside.wait_for_record();
+    // Soft-RoCE gives up by itself once the kernel has forgotten its neighbour.
+    rig.a.run(format!("ip neighbour change {} dev eth0 nud permanent", rig.b.address())).ok();
     rig.cut_cable();
     client.wait().exits(4).says("cable");
     server.wait().exits(4).says("silent for 3s");
@@ -187,9 +189,12 @@ fn a_slow_result_explains_itself(rig: &mut Rig) {
     rig.b.fault("pcie-slow");
     let (near, far) =
         rig.pair("rdma-writebw -D 0.3 -s 64 --format json", "rdma-writebw --format json");
-    near.ok().says("this port's counters moved: retransmits").says("far end: the PCIe link");
-    assert!(near.record().count("retransmits") > 0);
-    assert_eq!(far.ok().record().count("peer_retransmits"), near.record().count("retransmits"));
+    near.ok().says("this port's counters moved: sequence_errors").says("far end: the PCIe link");
+    assert!(near.record().count("sequence_errors") > 0);
+    assert_eq!(
+        far.ok().record().count("peer_sequence_errors"),
+        near.record().count("sequence_errors")
+    );
 }
 
 on!(verifying_catches_a_flipped_bit_in_every_tool: sim);

@@ -1,5 +1,8 @@
 //! Every fault of the simulator against the measuring tools: a right result or a diagnosis.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use harness::{Backend, Outcome, Rig, on, repository};
@@ -71,11 +74,17 @@ fn assert_right_or_explained(outcome: &Outcome, case: &str) {
 
 /// Each case on a fabric of its own, several at once, since most of the time is spent waiting.
 fn in_parallel<T: Sync>(cases: &[T], check: impl Fn(&mut Rig, &T) + Sync) {
-    thread::scope(|scope| {
-        for share in cases.chunks(cases.len().div_ceil(4)) {
-            scope.spawn(|| share.iter().for_each(|case| check(&mut Rig::new(Backend::Sim), case)));
+    let (waiting, failures) = (Mutex::new(cases.iter()), AtomicUsize::new(0));
+    let next = || waiting.lock().unwrap().next();
+    let work = || {
+        while let Some(case) = next() {
+            let checked =
+                catch_unwind(AssertUnwindSafe(|| check(&mut Rig::new(Backend::Sim), case)));
+            failures.fetch_add(checked.is_err().into(), Relaxed);
         }
-    });
+    };
+    thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+    assert_eq!(failures.into_inner(), 0, "cases failed");
 }
 
 fn check(rig: &mut Rig, (tool, fault, at_client): &(&str, String, bool)) {

@@ -10,6 +10,7 @@ mod install;
 mod lab;
 mod latency;
 mod listening;
+mod manual;
 mod measuring;
 mod mesh;
 mod mesh_input;

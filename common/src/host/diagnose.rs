@@ -93,13 +93,13 @@ fn no_node(device: &str, node: &str) -> Failure {
 
 pub(super) fn no_devices(error: Option<verbs::Error>) -> Failure {
     let failure = match (kernel_devices().first(), error) {
+        (_, Some(error)) if error.errno != libc::ENOSYS => error.into(),
         (Some(device), _) => unusable(device),
-        (None, Some(error)) if error.errno == libc::ENOSYS => {
+        (None, Some(error)) => {
             Failure::could_not_start("no RDMA device: the kernel has no RDMA support loaded")
                 .evidence(error)
                 .remedy(MAKE_SOFT_ROCE)
         }
-        (None, Some(error)) => error.into(),
         (None, None) => {
             Failure::could_not_start("this host has no RDMA device").remedy(MAKE_SOFT_ROCE)
         }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::Result;
 use crate::host::diagnose;
-use crate::measure::run::failed;
+use crate::measure::run::{bad_count, broken, failed};
 use crate::verbs::{
     Access, AddressHandle, Capacity, Completion, Cq, Domain, Memory, Op, Outcome, Qp, QpSpec,
 };
 use crate::verbs::{SendBatch, Transport, Work, cm};
-use crate::{Failure, Result};
 
 /// The sends, or the receives, that are ever outstanding together.
 pub(super) const DEPTH: u32 = 8;
@@ -29,6 +29,9 @@ pub(crate) struct Line {
     sends_due: u32,
     pub(super) receives_due: u32,
     arrived: u32,
+    /// Whether work completed in error. That may be the path's fault; any other failure is the
+    /// device's.
+    pub(super) met_error: bool,
 }
 
 impl Line {
@@ -52,7 +55,8 @@ impl Line {
             diagnose::register(domain, bytes as usize, access, false, 2 * u64::from(bytes))
         };
         let (outgoing, incoming) = (register(Access::SOURCE)?, register(access)?);
-        let (connections, address, sends_due, receives_due, arrived) = Default::default();
+        let (connections, address, sends_due, receives_due, arrived, met_error) =
+            Default::default();
         Ok(Self {
             connections,
             qp,
@@ -63,12 +67,13 @@ impl Line {
             sends_due,
             receives_due,
             arrived,
+            met_error,
         })
     }
 
     pub(super) fn post_receive(&mut self, bytes: u32) -> Result<()> {
         let posted = self.qp.post_receive(&[(RECEIVE, self.incoming.span(0, bytes))]);
-        posted.map_err(|refused| Failure::broke(crate::verbs::Error::from(refused)))?;
+        posted.map_err(|refused| broken(crate::verbs::Error::from(refused)))?;
         self.receives_due += 1;
         Ok(())
     }
@@ -80,7 +85,7 @@ impl Line {
         let posted = crate::verbs::observed("ibv_post_send", format_args!(""), || {
             batch.post(&self.qp, 1, SEND, extended)
         });
-        posted.map_err(Failure::broke)?;
+        posted.map_err(broken)?;
         self.sends_due += 1;
         Ok(())
     }
@@ -96,17 +101,19 @@ impl Line {
         match (count, found[0].id()) {
             (0, _) => {}
             (1, _) if found[0].outcome() != Outcome::SUCCESS => {
+                self.met_error = true;
                 return Err(failed(&found[0], "a lone message"));
             }
             (1, SEND) if self.sends_due > 0 => self.sends_due -= 1,
             (1, RECEIVE) if self.receives_due > 0 => {
                 (self.receives_due, self.arrived) = (self.receives_due - 1, self.arrived + 1)
             }
-            (_, id) => {
-                return Err(Failure::broke(format!(
-                    "ibv_poll_cq returned {count}, with id {id}, when no such work was outstanding"
+            (1, id) => {
+                return Err(broken(format_args!(
+                    "the device reported an unknown completion, with id {id:#x}"
                 )));
             }
+            _ => return Err(bad_count(count, 1, (self.sends_due + self.receives_due).into())),
         }
         Ok(())
     }

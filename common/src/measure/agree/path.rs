@@ -306,7 +306,8 @@ fn exchange(
         Ok(false) => Err(Failure::could_not_start(format!(
             "a message of {bytes} bytes did not cross in {limit:?}"
         ))),
-        Err(failure) => Err(failure),
+        Err(failure) if line.met_error => Err(failure),
+        Err(failure) => return Err(failure),
     };
     control.verdict(outcome)
 }

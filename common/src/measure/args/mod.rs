@@ -28,7 +28,7 @@ pub(super) enum Start {
     Accepted(i32),
     /// The far end of `--via` or `--loopback`.
     Stdio,
-    Connect(String),
+    Connect(String, u16),
     Loopback,
     Via(Vec<String>),
     /// A client whose control channel `rdma-mesh` relays.
@@ -65,7 +65,8 @@ impl Invocation {
 
     /// Refuses the options that cannot take effect the way that this end starts.
     fn check_start(&self) -> Result<()> {
-        let uses_tcp = matches!(self.start, Start::Listen | Start::Accepted(_) | Start::Connect(_));
+        let uses_tcp =
+            matches!(self.start, Start::Listen | Start::Accepted(_) | Start::Connect(..));
         let listens = matches!(self.start, Start::Listen | Start::Accepted(_));
         let rules = [
             ("port", uses_tcp, "only a TCP control channel has a port"),
@@ -150,8 +151,9 @@ impl Invocation {
 }
 
 fn start(options: &Options) -> Result<Start> {
+    let host = options.host.as_deref().map(|operand| values::host_and_port(operand, options.port));
     let ways = [
-        ("a host", options.host.clone().map(Start::Connect)),
+        ("a host", host.transpose()?.map(|(host, port)| Start::Connect(host, port))),
         ("--serve", options.serve.then_some(Start::Listen)),
         ("--loopback", options.loopback.then_some(Start::Loopback)),
         ("--via", options.via.clone().map(Start::Via)),

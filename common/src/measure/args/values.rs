@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use super::Style;
+use crate::Failure;
 use crate::cli::units::{self, number};
+use crate::measure::peer::DEFAULT_PORT;
 use crate::verbs::Op;
 
 macro_rules! ranges {
@@ -36,6 +38,27 @@ ranges! {
 pub(super) fn command(text: &str) -> Result<Vec<String>, String> {
     let words = shell_words::split(text).map_err(|error| error.to_string())?;
     if words.is_empty() { Err("expected a command, such as 'ssh node2'".into()) } else { Ok(words) }
+}
+
+/// `node2`, `node2:18516`, `::1` or `[::1]:18516`.
+pub(super) fn host_and_port(operand: &str, option: Option<u16>) -> crate::Result<(String, u16)> {
+    let (host, port) = match operand.rsplit_once(':') {
+        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
+        _ => (operand, None),
+    };
+    let wrong = |why| Failure::usage(format!("the host '{operand}' {why}"));
+    let port = port.map(|port| port.parse().ok().filter(|&port: &u16| port > 0));
+    let port = port
+        .map(|port| port.ok_or_else(|| wrong("needs a port from 1 to 65535 after its colon")))
+        .transpose()?;
+    if port.zip(option).is_some_and(|(one, other)| one != other) {
+        return Err(wrong("names another port than --port"));
+    }
+    let host = host.trim().trim_start_matches('[').trim_end_matches(']');
+    if host.is_empty() {
+        return Err(wrong("is empty; give a name or an address, or none to listen"));
+    }
+    Ok((host.into(), port.or(option).unwrap_or(DEFAULT_PORT)))
 }
 
 pub(super) fn device(text: &str) -> Result<String, String> {

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Channel, DEFAULT_PORT, Greeting};
-use crate::measure::args::Options;
+use super::{Channel, Greeting};
+
 use crate::text::{join, warn};
 use crate::{Failure, Result, os};
 
@@ -19,27 +19,6 @@ const RETRY_PAUSE: Duration = Duration::from_millis(25);
 /// One address that swallows packets must leave time for the others.
 const ATTEMPT: Duration = Duration::from_secs(3);
 const MAX_BANNER: usize = 64 << 10;
-
-/// `node2`, `node2:18516`, `::1` or `[::1]:18516`.
-fn host_and_port(operand: &str, option: Option<u16>) -> Result<(String, u16)> {
-    let (host, port) = match operand.rsplit_once(':') {
-        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
-        _ => (operand, None),
-    };
-    let wrong = |why| Failure::usage(format!("the host '{operand}' {why}"));
-    let port = port.map(|port| port.parse().ok().filter(|&port: &u16| port > 0));
-    let port = port
-        .map(|port| port.ok_or_else(|| wrong("needs a port from 1 to 65535 after its colon")))
-        .transpose()?;
-    if port.zip(option).is_some_and(|(one, other)| one != other) {
-        return Err(wrong("names another port than --port"));
-    }
-    let host = host.trim().trim_start_matches('[').trim_end_matches(']');
-    if host.is_empty() {
-        return Err(wrong("is empty; give a name or an address, or none to listen"));
-    }
-    Ok((host.into(), port.or(option).unwrap_or(DEFAULT_PORT)))
-}
 
 /// The resolver has no deadline of its own, so it gets a thread that can be left behind.
 fn resolve(host: &str, port: u16, limit: Duration) -> Result<Vec<SocketAddr>> {
@@ -72,17 +51,16 @@ fn attempt(to: SocketAddr, from: Option<IpAddr>, limit: Duration) -> io::Result<
 
 /// Connects and greets, waiting up to `limit` for a server that is not up yet.
 pub(crate) fn connect(
-    operand: &str,
-    options: &Options,
+    (host, port): (&str, u16),
+    from: Option<IpAddr>,
     limit: Duration,
 ) -> Result<(Channel, Greeting)> {
-    let (host, port) = host_and_port(operand, options.port)?;
     let deadline = Instant::now() + limit;
-    let addresses = resolve(&host, port, limit)?;
+    let addresses = resolve(host, port, limit)?;
     let mut reasons = vec![String::new(); addresses.len()];
     loop {
         for (&to, reason) in addresses.iter().zip(&mut reasons) {
-            match attempt(to, options.bind, deadline.saturating_duration_since(Instant::now())) {
+            match attempt(to, from, deadline.saturating_duration_since(Instant::now())) {
                 Ok(socket) => match open(socket, to, deadline)? {
                     Some(met) => return Ok(met),
                     None => *reason = format!("{to}: accepted the connection, and closed it"),

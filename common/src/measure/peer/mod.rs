@@ -10,4 +10,4 @@ pub(super) use dial::{Launched, connect, launch};
 pub(super) use frame::{Decoder, Frame};
 pub(super) use listen::{NOT_A_CLIENT, listen};
 
-const DEFAULT_PORT: u16 = 18515;
+pub(super) const DEFAULT_PORT: u16 = 18515;

@@ -1,5 +1,6 @@
 //! What the loops say when they stop. None of it runs while all is well.
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use super::Worker;
@@ -34,13 +35,13 @@ pub(super) fn post_refused(error: verbs::Error, held: u64, depth: u64) -> Failur
 
 #[cold]
 #[inline(never)]
-pub(super) fn broken(error: verbs::Error) -> Failure {
+pub(crate) fn broken(error: impl Display) -> Failure {
     Failure::broke(error).remedy(BLAME_THE_DRIVER)
 }
 
 #[cold]
 #[inline(never)]
-pub(super) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Failure {
+pub(crate) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Failure {
     let cause = match returned {
         ..0 => format!("ibv_poll_cq failed, returning {returned}"),
         _ => format!(
@@ -65,7 +66,7 @@ pub(crate) fn failed(completion: &Completion, what: &str) -> Failure {
             "raise -r, or leave --rnr-retry at 7 so that the sender waits"
         }
         Outcome::FLUSHED => {
-            "look for the cause in the far end's report and the kernel's log (dmesg)"
+            "look for the cause in the far end's report, the kernel's log (dmesg) and the cable"
         }
         _ => {
             "see the kernel's log (dmesg) on both ends; with a perftest peer, give both the same flags"

@@ -19,7 +19,7 @@ mod stream;
 mod turns;
 mod worker;
 
-pub(super) use explain::failed;
+pub(super) use explain::{bad_count, broken, failed};
 pub(super) use gauge::{Gauge, Window};
 pub(super) use histogram::Histogram;
 pub(super) use pacer::first_window;

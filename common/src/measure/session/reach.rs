@@ -69,9 +69,11 @@ fn reach(
 ) -> Result<(Channel, Greeting, Option<Launched>)> {
     let options = &invocation.options;
     let words = match &invocation.start {
-        Start::Connect(host) => {
+        Start::Connect(host, port) => {
             let met =
-                peer::connect(host, options, limit).map_err(|failure| match options.rdma_cm {
+                peer::connect((host, *port), options.bind, limit).map_err(|failure| match options
+                    .rdma_cm
+                {
                     true => failure.evidence(
                         "a perftest server with -R opens no TCP port, and -R cannot work with one",
                     ),

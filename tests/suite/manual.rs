@@ -1,0 +1,173 @@
+//! The manual: it has its sections, agrees with `--help`, and its examples run.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use harness::{Backend, Host, Rig, repository};
+
+use crate::measuring;
+
+const SECTIONS: [&str; 7] =
+    ["NAME", "SYNOPSIS", "OPTIONS", "OUTPUT", "EXIT STATUS", "EXAMPLES", "CAVEATS"];
+
+/// Each page's file name and source.
+fn pages() -> Vec<(String, String)> {
+    let files = fs::read_dir(repository().join("man")).unwrap().map(Result::unwrap);
+    let page = |file: fs::DirEntry| {
+        (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap())
+    };
+    files.map(page).collect()
+}
+
+fn page(name: &str) -> String {
+    fs::read_to_string(repository().join("man").join(name)).expect(name)
+}
+
+/// A section's lines, without the escapes that the pages use.
+fn section(page: &str, name: &str) -> Option<String> {
+    let (_, rest) = page.split_once(&format!("\n.SH {name}\n"))?;
+    let escapes = [("\\-", "-"), ("\\~", " "), ("\\&", ""), ("\\(aq", "'"), ("\\e", "\\")];
+    let fonts = ["\\fB", "\\fI", "\\fR"].map(|font| (font, ""));
+    let text = rest.split("\n.SH ").next()?.to_owned();
+    Some(fonts.iter().chain(&escapes).fold(text, |text, (from, to)| text.replace(from, to)))
+}
+
+/// The options in `text`, each long one with the letter that stands before it: `-s --size`.
+fn options_in(text: &str) -> BTreeSet<String> {
+    let words = text.split([' ', '\n', ',', '"']).filter(|word| word.starts_with('-'));
+    let (mut options, mut letter) = (BTreeSet::new(), "");
+    for word in words {
+        if word.starts_with("--") {
+            options.insert(format!("{} {word}", std::mem::take(&mut letter)));
+        } else {
+            letter = word;
+        }
+    }
+    options
+}
+
+/// The options in the entries' tags, and in the lists that stand under the tags of `.TP 12`.
+fn documented(page: &str) -> BTreeSet<String> {
+    let options = format!("\n{}", section(page, "OPTIONS").unwrap());
+    let entry = |entry: &str| match entry.split_once('\n').unwrap() {
+        (" 12", list) => options_in(list),
+        (_, rest) => options_in(rest.lines().next().unwrap()),
+    };
+    options.split("\n.TP").skip(1).flat_map(entry).collect()
+}
+
+fn in_help(tool: &str) -> BTreeSet<String> {
+    let help = Host::plain().run(format!("{tool} --help"));
+    let entries = help.ok().stdout.lines().filter(|line| line.get(6..8) == Some("--"));
+    entries.flat_map(|line| options_in(line.trim().split("  ").next().unwrap())).collect()
+}
+
+#[test]
+fn every_page_has_the_usual_sections() {
+    for (name, page) in pages() {
+        SECTIONS
+            .iter()
+            .for_each(|title| assert!(section(&page, title).is_some(), "{name}: {title}"));
+    }
+}
+
+#[test]
+fn the_pages_and_help_have_the_same_options() {
+    for tool in crate::install::tools() {
+        let help = in_help(&tool);
+        assert!(help.contains("-V --version"), "{tool}: {help:?}");
+        assert_eq!(documented(&page(&format!("{tool}.1"))), help, "{tool}");
+    }
+    let shared = measuring::tools().flat_map(in_help).collect();
+    assert_eq!(documented(&page("rdma-toolkit.7")), shared);
+}
+
+/// Stand-ins for what a cluster has. The host's number is the one in its name.
+const STUBS: [(&str, &str); 6] = [
+    ("ssh", r#"RDMA_SIM_HOST=${1##*[a-z]}; RDMA_SIM_HOST=${RDMA_SIM_HOST#0}; shift; exec "$@""#),
+    ("salloc", r#"shift; SLURM_JOB_NODELIST='gpu[01-02]' exec "$@""#),
+    ("srun", r#"shift 3; exec ssh "$@""#),
+    ("kubectl", r#"[ $1 = get ] && exec printf 'pod/p%s\n' 1 2; h=$3; shift 4; exec ssh $h "$@""#),
+    ("git", r#"shift 2; exec "$@""#),
+    ("build.sh", "true"),
+];
+
+/// What the examples read, and the devices that they name.
+const FILES: &str = "rdma-writebw --loopback -s 2..64 -n 5 | tee before.txt >after.txt
+    rdma-mesh --hosts n1,n2 -d mlx5_3 --min gbps=0 -- rdma-writebw -n 5 >mesh.txt";
+
+fn profile() -> String {
+    let device = |number| format!("device mlx5_{number}; port; gid 1 v2 ipv4; gid 3 v2 ipv6;");
+    (0..4).map(device).collect()
+}
+
+/// The examples that show a fault, by a part of their text.
+const FAULTS: [(&str, &str); 3] =
+    [("-D 10m", "poll-full"), ("retry-limit", "retry-7-forever"), ("probe -c RC\n", "inline-928")];
+
+/// The commands of a page's examples, each with the output that is shown under it.
+fn examples(page: &str) -> Vec<(String, String)> {
+    let mut examples: Vec<(String, String)> = Vec::new();
+    for block in section(page, "EXAMPLES").unwrap().split(".nf\n").skip(1) {
+        let lines = block.split("\n.fi").next().unwrap().lines();
+        let mut prompted = false;
+        for line in lines.filter(|line| !line.starts_with('.')) {
+            match (line.strip_prefix("$ "), examples.last_mut()) {
+                (None, Some((_, shown))) if prompted => *shown += &format!("{line}\n"),
+                (None, Some((command, _))) if line.starts_with(' ') => {
+                    *command += &format!("{line}\n")
+                }
+                (command, _) => {
+                    prompted = command.is_some();
+                    examples.push((format!("{}\n", command.unwrap_or(line)), String::new()));
+                }
+            }
+        }
+    }
+    examples
+}
+
+fn verdicts(text: &str) -> Vec<&str> {
+    text.split_whitespace().filter(|word| ["PASS", "FAIL", "NOTE"].contains(word)).collect()
+}
+
+fn run_examples(page: &str) {
+    let mut rig = Rig::new(Backend::Sim);
+    let here = rig.a.scratch().to_owned();
+    for (name, script) in STUBS {
+        fs::write(here.join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(here.join(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let path = format!("PATH={}:$PATH", harness::quote(&here.to_string_lossy()));
+    rig.b.profile(&profile());
+    rig.a.profile(&profile()).shell(format!("{path}; {FILES}")).ok();
+    let examples = examples(page);
+    assert!(!examples.is_empty());
+    for (command, shown) in examples {
+        let fault = FAULTS.iter().find(|(text, _)| command.contains(text));
+        rig.a.fault(fault.map_or("", |(_, fault)| fault));
+        let mut command = command.replace("gpu[01-64]", "gpu[01-02]");
+        // A host that is connected to, and not started by ssh, is a server on a local port.
+        let connects = command.contains(" node2") && !command.contains("ssh node2");
+        let server = connects.then(|| rig.listen(command.split(' ').next().unwrap()));
+        if let Some((_, port)) = &server {
+            command = command.replace("node2", &format!("127.0.0.1:{port}"));
+        }
+        let outcome = rig.a.shell(format!("{path}; {command}"));
+        // How fast simulated hosts are is chance, and so is whether the mesh finds one slow.
+        let judged = command.contains("rdma-mesh") && outcome.stderr.contains("suspect");
+        let status = if judged { outcome.status.code().unwrap().min(1) } else { 0 };
+        outcome.exits(if shown.contains("FAIL") { 1 } else { status });
+        if !shown.is_empty() {
+            assert_eq!(verdicts(&outcome.stdout), verdicts(&shown), "{command}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "takes a minute: scripts/test"]
+fn the_examples_run() {
+    let pages = pages().into_iter().filter(|(name, _)| !name.contains("perftest"));
+    pages.for_each(|(_, page)| run_examples(&page));
+}
