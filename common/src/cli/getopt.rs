@@ -3,9 +3,11 @@
 use crate::text::join;
 use crate::{Failure, Result};
 
+const UNKNOWN: &str = "there is no option ";
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Flag {
-    /// In lower case, with `-` between words and none before.
+    /// Without the dashes before it. It matches in either case, and with `_` for `-`.
     pub(crate) long: &'static str,
     pub(crate) short: Option<char>,
     pub(crate) takes_value: bool,
@@ -51,11 +53,16 @@ pub(crate) fn split(words: &[String], flags: &[Flag], prefixes: bool) -> Result<
 }
 
 fn by_name<'a>(typed: &str, flags: &'a [Flag], prefixes: bool) -> Result<&'a Flag> {
-    let name = typed.to_ascii_lowercase().replace('_', "-");
-    if let Some(flag) = flags.iter().find(|flag| flag.long == name) {
+    let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
+    let name = fold(typed);
+    if let Some(flag) = flags.iter().find(|flag| fold(flag.long) == name) {
         return Ok(flag);
     }
-    let begun: Vec<_> = flags.iter().filter(|flag| flag.long.starts_with(&name)).collect();
+    let mut begun: Vec<_> =
+        flags.iter().filter(|flag| fold(flag.long).starts_with(&name)).collect();
+    if prefixes && begun.iter().any(|flag| flag.long.starts_with(typed)) {
+        begun.retain(|flag| flag.long.starts_with(typed));
+    }
     let choices = || join(begun.iter().map(|flag| format!("--{}", flag.long)), " or ");
     match begun[..] {
         [flag] if prefixes => Ok(flag),
@@ -66,7 +73,12 @@ fn by_name<'a>(typed: &str, flags: &'a [Flag], prefixes: bool) -> Result<&'a Fla
 fn unknown(option: &str, choices: Option<String>) -> Failure {
     let hint =
         choices.map_or("--help lists them".into(), |choices| format!("did you mean {choices}?"));
-    Failure::usage(format!("there is no option {option}; {hint}"))
+    Failure::usage(format!("{UNKNOWN}{option}; {hint}"))
+}
+
+/// The option as it was typed, if `failure` is that there is no such option.
+pub(crate) fn unknown_option(failure: &Failure) -> Option<&str> {
+    failure.cause.strip_prefix(UNKNOWN)?.split(';').next()
 }
 
 fn with_value(

@@ -55,7 +55,7 @@ impl Counters {
 }
 
 impl Port {
-    fn counter(&self, path: &str) -> Option<u64> {
+    pub(crate) fn counter(&self, path: &str) -> Option<u64> {
         read(&self.folder().join(path))?.parse().ok()
     }
 

@@ -84,7 +84,9 @@ impl Tool {
             "histogram" => self.latency,
             "post-calls" => !self.latency && !atomic,
             "bidirectional" | "qp" | "threads" | "post-list" | "cq-mod" | "rate-limit"
-            | "buffer-size" | "run-infinitely" | "limit-bw" | "limit-msgrate" => !self.latency,
+            | "buffer-size" | "run-infinitely" | "limit-bw" | "limit-msgrate" | "margin" => {
+                !self.latency
+            }
             _ => true,
         }
     }

@@ -5,7 +5,7 @@ mod lines;
 mod number;
 mod print;
 mod read;
-mod render;
+pub(crate) mod render;
 
 use std::borrow::Cow;
 use std::fmt;

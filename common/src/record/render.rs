@@ -26,7 +26,7 @@ pub(super) fn csv(value: &Value) -> String {
     if text.contains([',', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 
-pub(super) fn json(value: &Value) -> String {
+pub(crate) fn json(value: &Value) -> String {
     match value {
         Value::Unknown => "null".into(),
         Value::Text(text) => {

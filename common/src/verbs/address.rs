@@ -22,6 +22,8 @@ pub struct Route {
     pub(crate) global: Option<(u32, Ipv6Addr)>,
     pub(crate) service_level: u8,
     pub(crate) traffic_class: u8,
+    pub(crate) hop_limit: u8,
+    pub(crate) flow_label: u32,
 }
 
 impl Route {
@@ -35,7 +37,8 @@ impl Route {
             attributes.is_global = 1;
             attributes.grh.dgid.raw = destination.octets();
             attributes.grh.sgid_index = source_index as u8;
-            attributes.grh.hop_limit = u8::MAX;
+            attributes.grh.hop_limit = self.hop_limit;
+            attributes.grh.flow_label = self.flow_label;
             attributes.grh.traffic_class = self.traffic_class;
         }
         attributes

@@ -71,7 +71,7 @@ impl Path {
             far_port: far_port.clone(),
             global: named || meeting.plan.traffic_class.is_some(),
             ends,
-            mtu: given.mtu.unwrap_or(ends.mtu),
+            mtu: given.mtu.unwrap_or(ends.mtu).min(ends.mtu),
         })
     }
 
@@ -92,6 +92,8 @@ impl Path {
         Route {
             service_level: plan.given.sl.unwrap_or(0),
             traffic_class: plan.traffic_class.unwrap_or(0),
+            hop_limit: plan.given.hop_limit.unwrap_or(route.hop_limit),
+            flow_label: plan.given.flow_label.unwrap_or(route.flow_label),
             ..route
         }
     }
@@ -226,7 +228,7 @@ fn largest_mtu(mtu: u32, attempt: impl Fn(u32) -> Result<Trial>) -> Result<Failu
 }
 
 fn fit(meeting: &Meeting, path: &Path) -> Result<(Plan, Layout)> {
-    let plan = meeting.plan.on_path(&meeting.test, &path.ends)?;
+    let plan = meeting.plan.cut_to(&path.ends).on_path(&meeting.test, &path.ends)?;
     let pkeys = path.port.attributes.pkeys;
     if let Some(index) = plan.given.pkey_index.filter(|&index| index >= pkeys.max(1)) {
         let cause =

@@ -139,6 +139,15 @@ impl Table {
         Self { ports: ports.iter().take(MAX_PORTS).map(entry).collect(), gid_index }
     }
 
+    /// Rules out the IPv4 addresses of each port that has another.
+    pub(crate) fn prefer_ipv6(&mut self) {
+        for PortEntry { addresses, .. } in &mut self.ports {
+            if addresses.iter().any(|address| address.allowed && address.ip.is_ipv6()) {
+                addresses.iter_mut().for_each(|address| address.allowed &= address.ip.is_ipv6());
+            }
+        }
+    }
+
     pub(super) fn send(&self, control: &Control) {
         for port in &self.ports {
             control.send(&port.frame());

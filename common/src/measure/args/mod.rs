@@ -47,7 +47,7 @@ impl Invocation {
     pub(super) fn read(tool: Tool, arguments: &[String]) -> Result<Self> {
         let mut words =
             cli::read::<Options>(arguments, Some(tool.summary), &|long| tool.takes(long))
-                .map_err(|failure| perftest::refusal(arguments).unwrap_or(failure))?;
+                .map_err(perftest::explain)?;
         for word in &mut words {
             if let Word::Option("size", Some(sizes)) = word {
                 *sizes = spelled_out(sizes)?;

@@ -258,6 +258,27 @@ pub(crate) struct Options {
     /// perftest's: the same for the message rate
     #[argh(option, hidden_help, from_str_fn(limit))]
     pub(crate) limit_msgrate: Option<f64>,
+    /// perftest's: the port's counters whose change to print
+    #[argh(option, hidden_help, from_str_fn(counters))]
+    pub(crate) report_counters: Option<List<String>>,
+    /// perftest's: the time at each end of -D that is left out
+    #[argh(option, hidden_help, from_str_fn(time))]
+    pub(crate) margin: Option<Duration>,
+    /// perftest's: prefer an IPv6 GID
+    #[argh(switch, hidden_help)]
+    pub(crate) ipv6: bool,
+    /// perftest's: the global header's hop limit
+    #[argh(option, hidden_help, from_str_fn(byte))]
+    pub(crate) hop_limit: Option<u8>,
+    /// perftest's: the global header's flow label
+    #[argh(option, hidden_help, from_str_fn(flow_label))]
+    pub(crate) flow_label: Option<u32>,
+    /// perftest's: register memory without relaxed ordering
+    #[argh(switch, hidden_help)]
+    pub(crate) disable_pcie_relaxed: bool,
+    /// perftest's way: lower -m and -o to what is possible
+    #[argh(switch, hidden_help)]
+    pub(crate) cut_to_fit: bool,
 
     /// a perftest habit: changes nothing, as no CPU frequency is used
     #[argh(switch, short = 'F', long = "cpu-freq")]
@@ -274,7 +295,7 @@ pub(crate) struct Options {
 }
 
 /// The options that describe the test. A client sends these to the far end, which takes no others.
-pub(super) const TEST_OPTIONS: [&str; 43] = [
+pub(super) const TEST_OPTIONS: [&str; 48] = [
     "size",
     "all",
     "iters",
@@ -318,4 +339,9 @@ pub(super) const TEST_OPTIONS: [&str; 43] = [
     "min-rnr-timer",
     "no-check",
     "histogram",
+    "margin",
+    "hop-limit",
+    "flow-label",
+    "disable-pcie-relaxed",
+    "cut-to-fit",
 ];

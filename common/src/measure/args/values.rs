@@ -33,6 +33,7 @@ ranges! {
     pkey_index: u16 = 0..=65535;
     timer: u8 = 0..=31;
     retries: u8 = 0..=7;
+    flow_label: u32 = 0..=0xf_ffff;
 }
 
 pub(super) fn command(text: &str) -> Result<Vec<String>, String> {
@@ -100,6 +101,12 @@ pub(super) fn rate(text: &str) -> Result<f64, String> {
 pub(super) fn limit(text: &str) -> Result<f64, String> {
     let limit = text.trim().parse().ok().filter(|limit| (0.0..f64::INFINITY).contains(limit));
     limit.ok_or_else(|| "expected a plain number".into())
+}
+
+pub(super) fn counters(text: &str) -> Result<Vec<String>, String> {
+    let is_counter = |name: &str| matches!(name.split_once('/'), Some(("counters" | "hw_counters", file)) if !file.contains('/'));
+    let names = units::list(text).ok().filter(|names| names.iter().all(|name| is_counter(name)));
+    names.ok_or_else(|| "expected names like counters/port_xmit_data, with commas between".into())
 }
 
 pub(super) fn style(text: &str) -> Result<Style, String> {

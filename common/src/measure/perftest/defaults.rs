@@ -49,6 +49,12 @@ pub(super) fn with_defaults(invocation: &Invocation) -> Result<Invocation> {
     if given.warmup.is_none() && !words.has("perform-warm-up") {
         words.set("warmup", 0);
     }
+    if let Some(time) = given.duration.filter(|_| !tool.latency && !given.run_infinitely) {
+        if given.margin.is_none() && given.interval.is_none() {
+            words.set("margin", time.as_secs() / 4);
+        }
+    }
+    words.put("cut-to-fit", None);
     let list = u64::from(given.post_list.unwrap_or(1));
     let depth = given.tx_depth.map_or(if tool.latency { 1 } else { 128 }, u64::from);
     let depth = depth.min(count.unwrap_or(depth).max(list));

@@ -1,7 +1,7 @@
 //! perftest's flags, and what becomes of each.
 
 use crate::Failure;
-use crate::cli::getopt::Flag;
+use crate::cli::getopt::{self, Flag};
 
 /// What a flag means. A name is that of our option for it.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +22,8 @@ use Meaning::*;
 
 const NONE: char = ' ';
 
-pub(super) const FLAGS: [(char, &str, Meaning); 72] = [
+/// Spelled as perftest does, since that decides which beginnings are ambiguous.
+pub(super) const FLAGS: &[(char, &str, Meaning)] = &[
     ('p', "port", Number("port")),
     ('d', "ib-dev", Text("ib-dev")),
     ('i', "ib-port", Number("ib-port")),
@@ -33,68 +34,72 @@ pub(super) const FLAGS: [(char, &str, Meaning); 72] = [
     ('a', "all", Switch("all")),
     ('n', "iters", Number("iters")),
     ('D', "duration", Number("duration")),
-    (NONE, "run-infinitely", Switch("run-infinitely")),
+    ('f', "margin", Number("margin")),
+    (NONE, "run_infinitely", Switch("run-infinitely")),
     ('b', "bidirectional", Switch("bidirectional")),
     (NONE, "reversed", Switch("reversed")),
     ('q', "qp", Number("qp")),
     ('t', "tx-depth", Number("tx-depth")),
     ('r', "rx-depth", Number("rx-depth")),
     ('Q', "cq-mod", Number("cq-mod")),
-    ('l', "post-list", Number("post-list")),
-    ('I', "inline-size", Number("inline-size")),
+    ('l', "post_list", Number("post-list")),
+    ('I', "inline_size", Number("inline-size")),
     ('o', "outs", Number("outs")),
-    ('A', "atomic-type", Text("atomic-type")),
+    ('A', "atomic_type", Text("atomic-type")),
     ('e', "events", Switch("events")),
     ('u', "qp-timeout", Number("qp-timeout")),
-    (NONE, "retry-count", Number("retry-count")),
+    (NONE, "retry_count", Number("retry-count")),
     ('S', "sl", Number("sl")),
     (NONE, "tclass", Number("tclass")),
     ('T', "tos", Number("tos")),
-    (NONE, "pkey-index", Number("pkey-index")),
-    ('R', "rdma-cm", Switch("rdma-cm")),
+    ('L', "hop_limit", Number("hop-limit")),
+    (NONE, "flow_label", Number("flow-label")),
+    (NONE, "ipv6", Switch("ipv6")),
+    (NONE, "pkey_index", Number("pkey-index")),
+    ('R', "rdma_cm", Switch("rdma-cm")),
     (NONE, "use-srq", Switch("use-srq")),
-    (NONE, "write-with-imm", Switch("imm")),
-    (NONE, "send-with-imm", Switch("imm")),
+    (NONE, "write_with_imm", Switch("imm")),
+    (NONE, "send_with_imm", Switch("imm")),
     ('g', "mcg", Switch("mcg")),
-    ('M', "mgid", Text("mgid")),
-    (NONE, "data-validation", Switch("verify")),
-    (NONE, "perform-warm-up", Switch("perform-warm-up")),
-    (NONE, "use-hugepages", Switch("use-hugepages")),
-    (NONE, "use-old-post-send", Switch("post-calls")),
-    (NONE, "pin-cores", Text("cpus")),
-    (NONE, "source-ip", Text("bind")),
-    (NONE, "bind-source-ip", Text("bind")),
-    (NONE, "rate-limit", Text("rate-limit")),
-    (NONE, "rate-units", Text("rate-units")),
-    (NONE, "rate-limit-type", Text("rate-limit-type")),
-    (NONE, "report-gbits", Switch("report-gbits")),
+    ('M', "MGID", Text("mgid")),
+    (NONE, "data_validation", Switch("verify")),
+    (NONE, "perform_warm_up", Switch("perform-warm-up")),
+    (NONE, "use_hugepages", Switch("use-hugepages")),
+    (NONE, "disable_pcie_relaxed", Switch("disable-pcie-relaxed")),
+    (NONE, "use_old_post_send", Switch("post-calls")),
+    (NONE, "pin_cores", Text("cpus")),
+    (NONE, "source_ip", Text("bind")),
+    (NONE, "bind_source_ip", Text("bind")),
+    (NONE, "rate_limit", Text("rate-limit")),
+    (NONE, "rate_units", Text("rate-units")),
+    (NONE, "rate_limit_type", Text("rate-limit-type")),
+    (NONE, "report_gbits", Switch("report-gbits")),
     (NONE, "report-both", Switch("report-both")),
     ('H', "report-histogram", Switch("histogram")),
-    (NONE, "cpu-util", Switch("cpu-util")),
+    (NONE, "cpu_util", Switch("cpu-util")),
+    ('W', "report-counters", Text("report-counters")),
     (NONE, "output", Text("output")),
-    (NONE, "out-json", Switch("out-json")),
-    (NONE, "out-json-file", Text("out-json-file")),
-    ('w', "limit-bw", Text("limit-bw")),
-    ('y', "limit-msgrate", Text("limit-msgrate")),
+    (NONE, "out_json", Switch("out-json")),
+    (NONE, "out_json_file", Text("out-json-file")),
+    ('w', "limit_bw", Text("limit-bw")),
+    ('y', "limit_msgrate", Text("limit-msgrate")),
     (NONE, "timeout", Text("timeout")),
     ('h', "help", Switch("help")),
     ('V', "version", Switch("version")),
-    ('F', "cpu-freq", Nothing),
-    ('N', "nopeak", Nothing),
-    ('z', "comm-rdma-cm", Nothing),
+    ('F', "CPU-freq", Nothing),
+    ('N', "noPeak", Nothing),
+    ('z', "comm_rdma_cm", Nothing),
     (NONE, "ipv6-addr", Nothing),
-    (NONE, "no-lock", Nothing),
-    (NONE, "disable-dynamic-polling", Nothing),
-    ('f', "margin", Ignored(true, "the whole of -D is measured")),
-    (NONE, "recv-post-list", Ignored(true, "receives are posted up to 32 at a time")),
-    (NONE, "cqe-poll", Ignored(true, "a poll takes up to 64 completions")),
-    (NONE, "burst-size", Ignored(true, "a rate limit spaces the messages evenly")),
-    (NONE, "mr-per-qp", Ignored(false, "the queue pairs share one memory region")),
+    (NONE, "no_lock", Nothing),
+    (NONE, "disable_dynamic_polling", Nothing),
+    (NONE, "recv_post_list", Ignored(true, "receives are posted up to 32 at a time")),
+    (NONE, "cqe_poll", Ignored(true, "a poll takes up to 64 completions")),
+    (NONE, "burst_size", Ignored(true, "a rate limit spaces the messages evenly")),
+    (NONE, "mr_per_qp", Ignored(false, "the queue pairs share one memory region")),
     ('X', "vector", Ignored(true, "completion vector 0 is used")),
-    (NONE, "ipv6", Ignored(false, "-x chooses a GID")),
     (NONE, "force-link", Ignored(true, "the port says what its link is")),
-    (NONE, "wait-destroy", Ignored(true, "the queues are freed at once")),
-    ('W', "report-counters", Ignored(true, "a warning names the error counters that move")),
+    (NONE, "wait_destroy", Ignored(true, "the queues are freed at once")),
+    (NONE, "disable_numa", Ignored(false, "threads keep to the device's NUMA node")),
 ];
 
 /// Spellings that some releases have.
@@ -102,48 +107,53 @@ pub(super) const ALIASES: [(&str, &str); 2] =
     [("--report-histogrm", "--report-histogram"), ("--com_rdma_cm", "--comm_rdma_cm")];
 
 pub(super) fn for_getopt() -> Vec<Flag> {
-    let flag = |(short, long, meaning)| Flag {
+    let flag = |&(short, long, meaning)| Flag {
         long,
         short: Some(short).filter(|&short| short != NONE),
         takes_value: !matches!(meaning, Switch(_) | Nothing | Ignored(false, _)),
     };
-    FLAGS.map(flag).to_vec()
+    FLAGS.iter().map(flag).collect()
 }
 
-/// What this toolkit lacks, and the beginnings of the flags that ask for it.
-const LACKING: [(&str, &str); 9] = [
+/// What this toolkit lacks, and the flags that ask for it. A `*` stands for any ending.
+const LACKING: [(&str, &str); 10] = [
     (
         "accelerator memory",
-        "--use-cuda --cuda- --use-rocm --use-neuron --use-mlu --use-musa --use-hl --use-opencl \
-         --opencl- --use-data-direct --gpu-touch --use-ib-dm",
+        "--use-cuda* --cuda-mem-type --use-rocm* --use-neuron* --use-mlu* --use-musa* --use-hl \
+         --use-opencl --opencl-platform-id --use-data-direct --gpu-touch --use-ib-dm-dmabuf",
     ),
     (
         "vendor extensions",
-        "--log-dci- --log-active-dci- --aes- --encrypt- --sig- --data-enc- --kek- --credentials- \
-         --use-ooo --no-enhanced- --use-null-mr --unsolicited- --congest- --ph --tph- --cpu-id \
-         --inline-recv --typical-pkt-",
+        "--log-dci-streams --log-active-dci-streams --aes-* --encrypt-* --sig-* --data-enc-* \
+         --kek-* --credentials-* --use-ooo --no-enhanced-reorder --use-null-mr --unsolicited-write \
+         --congest-type --ph --tph-mem --cpu-id --inline-recv --typical-pkt-size",
     ),
-    ("other kinds of memory", "--odp --mmap --payload-file- --disable-pcie-"),
+    ("other kinds of memory", "--odp --mmap* --payload-file-path"),
     (
         "raw Ethernet",
-        "--local- --remote- --tcp --vlan- --flows --promiscuous --raw- -B -E -J -j -K -k -Y -Z -P -G",
+        "--local-* --remote-* --tcp --vlan-* --flows* --promiscuous --raw-* \
+         -B -E -J -j -K -k -Y -Z -P -G -v",
     ),
     ("tests on two ports at once", "--dualport --report-per-port -O"),
-    ("overrides of the address", "--dlid --flow-label --hop-limit --connectionless -L"),
+    ("overrides of the destination", "--dlid --connectionless"),
     ("lists of raw samples", "--report-unsorted --report-cycles -U -C"),
     ("pauses between latency samples", "--latency-gap"),
-    ("placement other than by CPU", "--numa-node --disable-numa"),
+    ("choice of a NUMA node (numactl has)", "--numa-node"),
+    ("way to meet without a greeting", "--dont-xchg-versions"),
 ];
 
-/// Explains the first of `arguments` that is a flag of perftest's for something we lack.
-pub(crate) fn refusal(arguments: &[String]) -> Option<Failure> {
-    arguments.iter().take_while(|word| *word != "--").find_map(|word| {
-        let typed = word.split('=').next()?;
-        let name = typed.replace('_', "-");
-        let asks = |flags: &str| flags.split(' ').any(|flag| name.starts_with(flag));
-        let (what, _) = LACKING.iter().find(|(_, flags)| asks(flags))?;
-        Some(Failure::usage(format!(
+/// Explains an `unknown` option, if it is a flag of perftest's for something that we lack.
+pub(crate) fn explain(unknown: Failure) -> Failure {
+    let Some(typed) = getopt::unknown_option(&unknown) else { return unknown };
+    let name = typed.replace('_', "-");
+    let is_meant = |flag: &str| {
+        let shortened = name.len() > 6 && flag.starts_with(&name);
+        shortened || flag.strip_suffix('*').map_or(flag == name, |start| name.starts_with(start))
+    };
+    match LACKING.iter().find(|(_, flags)| flags.split(' ').any(is_meant)) {
+        Some((what, _)) => Failure::usage(format!(
             "{typed} is not supported: rdma-toolkit has no {what}; see rdma-toolkit-perftest(7)"
-        )))
-    })
+        )),
+        None => unknown,
+    }
 }

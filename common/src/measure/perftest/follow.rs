@@ -7,7 +7,7 @@ use super::peer::Peer;
 use super::wire::SLEEPS;
 use crate::Result;
 use crate::host::Port;
-use crate::measure::plan::{Amount, Plan};
+use crate::measure::plan::{Amount, Plan, Side};
 use crate::measure::report::{Report, Sample};
 use crate::measure::run::Run;
 use crate::measure::session::Tally;
@@ -21,9 +21,11 @@ const PEAK_UP_TO: u64 = 20_000;
 const PEAK_NS: f64 = 25.0;
 
 /// How long perftest may be silent after its traffic, while it works its figures out.
-pub(super) fn reckoning(plan: &Plan) -> Duration {
+pub(super) fn reckoning(plan: &Plan, side: Side) -> Duration {
     let messages = match plan.amount {
-        Amount::Count(count @ ..=PEAK_UP_TO) if !plan.latency => count * u64::from(plan.qps),
+        Amount::Count(count @ ..=PEAK_UP_TO) if !plan.latency && plan.sends(side.other()) => {
+            count * u64::from(plan.qps)
+        }
         _ => 0,
     };
     SLEEPS + Duration::from_nanos(((messages as f64).powi(2) * PEAK_NS) as u64)
@@ -41,12 +43,30 @@ fn implied(Run { plan, burst, side, .. }: &Run<'_>, own: &Sample) -> Sample {
     Sample { sent, arrived: own.sent, window_ns: own.window_ns, ..Sample::default() }
 }
 
+/// What the figures lack, because perftest does not tell it.
+fn untold(plan: &Plan, side: Side) -> Option<&'static str> {
+    if plan.both_ways && !plan.counts_both_ways() {
+        return Some(
+            "perftest tells nothing in an endless run, so only what this end sends counts",
+        );
+    }
+    let counts_arrivals = plan.receives(side) && !plan.sends(side);
+    (plan.lossy() && !plan.latency && !counts_arrivals)
+        .then_some("perftest does not say what arrives, so messages count when they are sent")
+}
+
 impl Peer<'_> {
     pub(super) fn see_through(&mut self, tally: &mut Tally<'_>, report: &mut Report) -> Result<()> {
         let (run, port) = (tally.run, &tally.bursts.setting.path.port);
         let (plan, size) = (run.plan, run.burst.size);
+        if !run.burst.warmup && size == plan.sizes[0] {
+            untold(plan, run.side).iter().for_each(|warning| run.watch.warn(warning));
+        }
         self.wait_for_threads(tally, report)?;
         let mut own = tally.last_sample();
+        if let Some((part, _)) = tally.between_margins() {
+            own = Sample { last: true, ..part };
+        }
         if let Some(latencies) = &own.latencies {
             own.sent = latencies.samples();
         }
@@ -59,11 +79,6 @@ impl Peer<'_> {
             return if whole { tally.publish(size, own, far, report) } else { Ok(()) };
         }
         if whole {
-            if plan.lossy() && plan.sends(run.side) && !plan.latency && size == plan.sizes[0] {
-                run.watch.warn(
-                    "perftest does not say what arrived, so the figures count what this end sent",
-                );
-            }
             tally.publish(size, own.clone(), far, report)?;
             return self.settle(run, &own, port).map(drop);
         }
@@ -133,7 +148,7 @@ impl Peer<'_> {
         if plan.sends(run.side.other()) && !plan.uses_receives() && !plan.ping_pong() {
             self.wire.follow_traffic(port);
         }
-        run.watch.allowing(reckoning(plan), || {
+        run.watch.allowing(reckoning(plan, run.side), || {
             if before {
                 self.barrier()?;
             }

@@ -32,8 +32,9 @@ pub(crate) fn read(tool: Tool, arguments: &[String]) -> Result<Invocation> {
     if words.has("version") {
         cli::print_and_exit(&format!("Version: 6.06\n{}", cli::version()))?;
     }
-    combine(&mut words)?;
+    combine(tool, &mut words)?;
     drop_what_perftest_ignores(tool, &mut words);
+    drop_what_has_no_effect(tool, &mut words);
     words.set("format", "perftest");
     for word in &words.0 {
         if let Word::Option(long, _) = word {
@@ -58,7 +59,7 @@ fn translate(arguments: &[String]) -> Result<Words> {
     let found =
         getopt::split(&Vec::from_iter(arguments.iter().map(respell)), &flags::for_getopt(), true);
     let mut words = Words::default();
-    for word in found.map_err(|failure| flags::refusal(arguments).unwrap_or(failure))? {
+    for word in found.map_err(flags::explain)? {
         let Word::Option(long, value) = word else {
             words.0.push(word);
             continue;
@@ -99,7 +100,7 @@ fn size(text: &str) -> Option<u64> {
 }
 
 /// The flags whose meaning depends on another.
-fn combine(words: &mut Words) -> Result<()> {
+fn combine(tool: Tool, words: &mut Words) -> Result<()> {
     let file = words.take("out-json-file");
     if words.take("out-json").is_some() {
         words.set("out-json-file", file.as_deref().unwrap_or("perftest_out.json"));
@@ -115,12 +116,18 @@ fn combine(words: &mut Words) -> Result<()> {
         let cause = format!("--rate_limit_type={kind} is not supported: the pacing here is SW");
         return Err(Failure::usage(cause));
     }
-    let message_bytes = words.get("size").and_then(|size| size.parse::<f64>().ok());
+    let usual_size = if tool.takes("size") { 65536.0 } else { 8.0 };
+    let usual = (words.get("connection").unwrap_or("RC") != "UD").then_some(usual_size);
+    let message_bytes = words.get("size").map_or(usual, |size| size.parse::<f64>().ok());
     let gbps = match (words.take("rate-units").as_deref(), message_bytes) {
         (None | Some("g"), _) => 1.0,
         (Some("M"), _) => MEBIBYTES,
         (Some("p"), Some(bytes)) if !words.has("all") => bytes * 8.0 / 1e9,
-        _ => return Err(Failure::usage("--rate_units: expected M, g, or with -s also p")),
+        _ => {
+            return Err(Failure::usage(
+                "--rate_units: expected M, g, or with one known size also p",
+            ));
+        }
     };
     if let Some(rate) = words.get("rate-limit").and_then(|rate| rate.parse::<f64>().ok()) {
         words.set("rate-limit", rate * gbps);
@@ -137,6 +144,7 @@ fn drop_what_perftest_ignores(tool: Tool, words: &mut Words) {
     let ignored = [
         ("iters", has("duration") || has("run-infinitely")),
         ("size", has("all") || (inapplicable("size") && is("size", "8"))),
+        ("margin", !has("duration") || has("run-infinitely")),
         ("reversed", has("bidirectional")),
         ("tclass", has("tos") && has("rdma-cm")),
         ("tos", has("tclass") && !has("rdma-cm")),
@@ -157,17 +165,42 @@ fn drop_what_perftest_ignores(tool: Tool, words: &mut Words) {
     }
 }
 
+/// perftest runs on with these, and so do we, but not in silence.
+fn drop_what_has_no_effect(tool: Tool, words: &mut Words) {
+    let is_mtu = |mtu| ["256", "512", "1024", "2048", "4096"].contains(&mtu);
+    let rdma_cm = words.has("rdma-cm");
+    let rules = [
+        ("mtu", !words.get("mtu").is_none_or(is_mtu), "it is no RDMA MTU, so the ports' is used"),
+        ("margin", tool.latency, "a latency test measures the whole of -D"),
+        ("hop-limit", rdma_cm, "rdma_cm chooses it"),
+        ("flow-label", rdma_cm, "rdma_cm chooses it"),
+    ];
+    for (option, _, why) in rules.into_iter().filter(|rule| rule.1) {
+        if let Some(value) = words.take(option) {
+            text::warn(format_args!("--{option} {value} has no effect: {why}"));
+        }
+    }
+}
+
 fn help(tool: Tool) -> String {
-    let spelling = |flag: &getopt::Flag| {
+    let line = |(flag, (.., meaning)): (getopt::Flag, &(char, &str, Meaning))| {
+        let note = match *meaning {
+            Meaning::Switch(ours)
+            | Meaning::Text(ours)
+            | Meaning::Number(ours)
+            | Meaning::Size(ours) => tool.takes(ours).then_some("")?,
+            Meaning::Nothing | Meaning::Ignored(..) => "  (no effect)",
+        };
         let short = flag.short.map_or("   ".into(), |letter| format!("-{letter},"));
-        format!("  {short} --{}{}\n", flag.long, if flag.takes_value { "=VALUE" } else { "" })
+        let value = if flag.takes_value { "=VALUE" } else { "" };
+        Some(format!("  {short} --{}{value}{note}\n", flag.long))
     };
     format!(
         "Usage: {} [OPTIONS] [HOST]\n\n{}\nThis is {} with perftest's flags, defaults and table.\n\
-         A long name may be shortened, and have _ for -.\n\n{}\nSee rdma-toolkit-perftest(7).\n",
+         A long name may be shortened.\n\n{}\nrdma-toolkit-perftest(7) describes each.\n",
         link_name(tool),
         tool.summary,
         tool.name,
-        text::join(flags::for_getopt().iter().map(spelling), ""),
+        text::join(flags::for_getopt().into_iter().zip(FLAGS).filter_map(line), ""),
     )
 }

@@ -45,10 +45,13 @@ pub(crate) fn meet<'a>(
     watch.step(format_args!("meeting perftest {version}"));
     let hundredths = (version.parse().unwrap_or(0.0) * 100.0_f64).round() as u32;
     let test = with_defaults(invocation)?;
-    let plan = plan(&test, side, hundredths)?;
+    let mut plan = plan(&test, side, hundredths)?;
 
     let ports = agree::own_ports(options, None)?;
-    let own = Table::of(&ports, false, options.gid_index, channel.route);
+    let mut own = Table::of(&ports, false, options.gid_index, channel.route);
+    if options.ipv6 {
+        own.prefer_ipv6();
+    }
     let place = choose_port(&own)?;
     watch.note(format_args!(
         "the far end is perftest {version}, which is not told the test; this end runs {}",
@@ -63,14 +66,11 @@ pub(crate) fn meet<'a>(
         }
         Ok::<_, Failure>((page, mtu, (side == Side::Server).then(|| wire.peek_key()).transpose()?))
     })?;
-    let mut plan = plan;
-    if let Some(asked) = plan.given.mtu.take().filter(|&asked| asked != mtu) {
-        watch.warn(format_args!(
-            "--mtu {asked} is above the {mtu} that both ends have, which is used"
-        ));
-    }
     let by_gid = options.gid_index.is_some() || ports[place].attributes.needs_grh;
     let by_gid = first_key.map_or(by_gid, |key| key.gid.is_some());
+    if !by_gid && plan.traffic_class.take().is_some() {
+        watch.warn("--tclass has no effect: on InfiniBand perftest sends the class only with -x");
+    }
     let address = choose_address(port, first_key, by_gid, &plan)?;
     let far = far_table(port, &port.addresses[address], mtu, by_gid);
     let peer = Peer::new(wire, (place, address), page, by_gid, options.report_gbits);
@@ -87,6 +87,7 @@ fn plan(test: &Invocation, side: Side, version: u32) -> Result<Plan> {
     let (mut plan, given) = (Plan::new(test)?, &test.options);
     (plan.foreign, plan.immediate) = (true, given.imm);
     let is_seen = plan.uses_receives() || plan.ping_pong();
+    let is_mutual = plan.both_ways || plan.ping_pong();
     let fraction = given.duration.is_some_and(|time| time.subsec_nanos() > 0);
     let refusals = [
         ("--verify", given.verify),
@@ -101,8 +102,12 @@ fn plan(test: &Invocation, side: Side, version: u32) -> Result<Plan> {
         ("--duration in parts of a second", fraction && (is_seen || plan.both_ways)),
         ("--warmup, in this tool,", is_seen && given.warmup > Some(Duration::ZERO)),
         (
-            "--interval or --run-infinitely, here,",
-            plan.interval.is_some() && (plan.both_ways || plan.ping_pong()),
+            "--interval, in this test,",
+            given.interval.is_some() && is_mutual && !given.run_infinitely,
+        ),
+        (
+            "--run-infinitely with -b, in this tool,",
+            given.run_infinitely && plan.both_ways && is_seen,
         ),
     ];
     if let Some((what, _)) = refusals.iter().find(|refusal| refusal.1) {
@@ -193,11 +198,7 @@ fn swap_parameters(wire: &mut Wire<'_>, own: Parameters) -> Result<()> {
 
 /// The best GID; on a server, of the kind that the client has.
 fn choose_address(port: &PortEntry, far: Option<Key>, by_gid: bool, plan: &Plan) -> Result<usize> {
-    if !by_gid
-        && (port.link != Link::InfiniBand
-            || plan.traffic_class.is_some()
-            || plan.given.gid_index.is_some())
-    {
+    if !by_gid && (port.link != Link::InfiniBand || plan.given.gid_index.is_some()) {
         return Err(Failure::could_not_start(
             "this end needs a GID, and the far end goes by LID alone",
         )

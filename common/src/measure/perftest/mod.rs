@@ -6,14 +6,16 @@
 mod defaults;
 mod flags;
 mod follow;
+mod json;
 mod link;
 mod meet;
 mod messages;
 mod peer;
+mod preamble;
 mod table;
 mod wire;
 
-pub(super) use flags::refusal;
+pub(super) use flags::explain;
 pub(super) use link::{is_link, read};
 pub(super) use meet::meet;
 pub(super) use table::{Figure, Table, announce_waiting};

@@ -6,13 +6,16 @@ use super::messages::Key;
 use super::wire::{SLEEPS, Wire};
 use crate::measure::agree::{self, Agreement, Meeting};
 use crate::measure::peer::Frame;
-use crate::measure::plan::{Burst, Plan, Side};
+use crate::measure::plan::{Burst, LaneLayout, Plan, Side, stride};
 use crate::measure::queues::{self, FarLane, InForce, Lane};
 use crate::measure::report::Report;
 use crate::measure::run::Run;
 use crate::measure::session::{Partner, Tally};
 use crate::verbs::{Connection, Op};
 use crate::{Failure, Result, Status, os};
+
+/// Queue pairs get a target each, as perftest's do, as far as this much memory goes.
+const TARGETS: usize = 64 << 20;
 
 pub(super) struct Peer<'a> {
     pub(super) wire: Wire<'a>,
@@ -39,6 +42,11 @@ impl<'a> Peer<'a> {
         Self { wire, place, page, by_gid, unit, keys: Vec::new() }
     }
 
+    /// The bytes that the far end may reach from the address in a key.
+    fn reach(&self, plan: &Plan) -> usize {
+        self.page.max(stride(plan.largest()))
+    }
+
     /// The first exchange of keys.
     fn learn_keys(
         &mut self,
@@ -47,13 +55,15 @@ impl<'a> Peer<'a> {
         reads: u8,
     ) -> Result<()> {
         for lane in lanes {
-            for qp in &lane.qps {
+            let (start, reach) = (lane.offered(plan, path.side), self.reach(plan));
+            let targets = if plan.op == Op::Send { 1 } else { lane.layout.target_bytes / reach };
+            for (qp, target) in lane.qps.iter().zip((0..targets.max(1)).cycle()) {
                 let own = Key {
                     lid: path.port.attributes.lid,
                     reads: reads.into(),
                     qp: qp.number(),
                     psn: os::now_ns() as u32 & 0xff_ffff,
-                    target: lane.offered(plan, path.side),
+                    target: start.at(target * reach),
                     gid: self.by_gid.then_some(path.address.gid),
                 };
                 let far = self.wire.exchange(&own.encode(), Wire::read_key)?;
@@ -133,21 +143,23 @@ impl<'a> Peer<'a> {
             };
             lane.address = address.clone();
         }
-        queues::read_back(agreement, &lanes[0])
+        queues::read_back(agreement, lanes)
     }
 }
 
 /// Whether a barrier comes before the burst.
 fn starts_together(Run { plan, burst, .. }: &Run<'_>) -> bool {
-    !burst.warmup && (plan.uses_receives() || plan.both_ways)
+    !burst.warmup && (plan.uses_receives() || plan.counts_both_ways())
 }
 
 impl Partner for Peer<'_> {
     fn choose(&mut self, meeting: &Meeting, _: Duration) -> Result<Agreement> {
         let mut agreement = agree::assume(meeting, self.place, (0, 0))?;
         let Agreement { plan, layout, .. } = &mut agreement;
-        for lane in layout.lanes.iter_mut().filter(|lane| lane.target_bytes > 0) {
-            lane.target_bytes = lane.target_bytes.max(self.page);
+        let (reach, room) = (self.reach(plan), TARGETS / layout.lanes.len());
+        let is_reached = |lane: &&mut LaneLayout| lane.target_bytes > 0 && plan.op != Op::Send;
+        for lane in layout.lanes.iter_mut().filter(is_reached) {
+            lane.target_bytes = reach * lane.connected.min(room / reach).max(1);
         }
         // An end that takes no part hears of nothing before the last size is over.
         if !plan.sends(meeting.side) && !plan.uses_receives() {
@@ -183,7 +195,7 @@ impl Partner for Peer<'_> {
     fn next_burst(
         &mut self,
         plan: &Plan,
-        _: Side,
+        side: Side,
         planned: Option<Burst>,
     ) -> Result<Option<Burst>> {
         let watch = self.wire.watch;
@@ -195,7 +207,7 @@ impl Partner for Peer<'_> {
             // No barrier follows, and its last WRITE may still need this end.
             self.wire.close(watch.timeout());
         } else {
-            watch.allowing(super::follow::reckoning(plan), || self.barrier())?;
+            watch.allowing(super::follow::reckoning(plan, side), || self.barrier())?;
             self.wire.close(SLEEPS);
         }
         Ok(None)

@@ -1,21 +1,14 @@
-//! Records as perftest prints them: its table, its `--output` values and its JSON file.
+//! Records as perftest prints them: its table and its `--output` values.
 
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::net::Ipv6Addr;
-use std::os::unix::fs::OpenOptionsExt;
-
-use super::unit;
+use super::preamble::{RULE, preamble};
+use super::{json, unit};
+use crate::host::Port;
 use crate::measure::args::{Invocation, Options, Style};
 use crate::measure::plan::{Amount, Plan};
 use crate::measure::report::Setting;
 use crate::record::{Record, write_stdout};
-use crate::text::join;
-use crate::verbs::{Link, Op};
 use crate::{Failure, Result};
 
-const RULE: &str =
-    "---------------------------------------------------------------------------------------\n";
 /// The most lines that `-H` lists.
 const MAX_LISTED: usize = 10_000_000;
 
@@ -39,7 +32,9 @@ struct Row {
 
 pub(crate) struct Table {
     options: Options,
-    started: bool,
+    /// Once the run has begun: the port, and what the counters of `-W` then showed.
+    begun: Option<(Port, Vec<u64>)>,
+    has_rows: bool,
     /// The best bandwidth, in the table's unit, and the best message rate.
     best: Option<(f64, f64)>,
 }
@@ -73,6 +68,7 @@ impl Table {
                     "report-both",
                     "limit-bw",
                     "limit-msgrate",
+                    "report-counters",
                 ],
                 "needs",
             ),
@@ -88,7 +84,31 @@ impl Table {
                 "--output={figure}: this tool does not measure that"
             )));
         }
-        Ok(wanted.then_some(Self { options, started: false, best: None }))
+        Ok(wanted.then_some(Self { options, begun: None, has_rows: false, best: None }))
+    }
+
+    /// Prints what comes before the rows, once.
+    pub(crate) fn begin(&mut self, setting: &Setting<'_>, outline: &Record) -> Result<()> {
+        if self.begun.is_some() {
+            return Ok(());
+        }
+        let port = &setting.path.port;
+        self.begun = Some((port.clone(), self.counters(port)?));
+        if self.options.output.is_some() {
+            Ok(())
+        } else {
+            write_stdout(&preamble(setting, outline))
+        }
+    }
+
+    fn counters(&self, port: &Port) -> Result<Vec<u64>> {
+        let read = |name: &String| {
+            port.counter(name).ok_or_else(|| {
+                Failure::could_not_start(format!("--report-counters: {port} has no {name}"))
+                    .remedy("name files of the port's folder under /sys/class/infiniband")
+            })
+        };
+        self.options.report_counters.iter().flatten().map(read).collect()
     }
 
     /// Prints one measurement: a record, or under `--histogram` one for each bucket.
@@ -105,17 +125,24 @@ impl Table {
         }
         let text = match self.options.output {
             Some(figure) => self.only(figure, plan, record, &mut row),
-            None => self.rows(setting, records, &row),
+            None => self.rows(plan, records, &row),
         };
-        if let Some(file) = &self.options.out_json_file {
-            write_json(file, setting, record, &row)?;
-        }
-        write_stdout(&text)
+        write_stdout(&text)?;
+        let file = self.options.out_json_file.as_ref();
+        file.map_or(Ok(()), |file| json::write(file, setting, record, &row.members))
     }
 
     /// Closes the table, and says which of `-w` and `-y` no row has met.
     pub(crate) fn finish(&self) -> Result<Vec<String>> {
-        if self.started {
+        if let Some((port, before)) = self.begun.as_ref().filter(|begun| !begun.1.is_empty()) {
+            let names = self.options.report_counters.iter().flatten();
+            let changes = names.zip(before).zip(self.counters(port)?);
+            let line = |((name, before), now): ((_, &u64), u64)| {
+                format!("\t{name}={}\n", now.saturating_sub(*before))
+            };
+            write_stdout(&(changes.map(line).collect::<String>() + "\n"))?;
+        }
+        if self.has_rows {
             write_stdout(RULE)?;
         }
         let Some((bandwidth, rate)) = self.best else { return Ok(Vec::new()) };
@@ -130,10 +157,10 @@ impl Table {
         Ok(missed.collect())
     }
 
-    fn rows(&mut self, setting: &Setting<'_>, records: &[Record], row: &Row) -> String {
-        let (plan, record, mut text) = (setting.plan, &records[0], String::new());
-        if !std::mem::replace(&mut self.started, true) {
-            text = preamble(setting, record) + &row.heading;
+    fn rows(&mut self, plan: &Plan, records: &[Record], row: &Row) -> String {
+        let (record, mut text) = (&records[0], String::new());
+        if !std::mem::replace(&mut self.has_rows, true) {
+            text += &row.heading;
         }
         if plan.given.histogram {
             text = text + "#, usec\n" + &samples(records) + RULE + &row.heading;
@@ -141,7 +168,7 @@ impl Table {
         text += &row.line;
         let parts = [("Local", "out_"), ("Remote", "in_")];
         for (whose, part) in
-            parts.into_iter().filter(|_| self.options.report_both && plan.both_ways)
+            parts.into_iter().filter(|_| self.options.report_both && plan.counts_both_ways())
         {
             let Row { heading, line, .. } = self.bandwidth(plan, record, part);
             text += &format!("{RULE}\n {whose} results: \n{RULE}{heading}{line}");
@@ -264,114 +291,4 @@ fn samples(buckets: &[Record]) -> String {
         )
     });
     (1..=MAX_LISTED).zip(values).map(|(index, us)| format!("{index}, {us:.3}\n")).collect()
-}
-
-fn title(plan: &Plan) -> String {
-    let op = match plan.op {
-        Op::Send => "Send",
-        Op::Write => "RDMA_Write",
-        Op::Read => "RDMA_Read",
-        Op::FetchAdd => "Atomic FETCH_AND_ADD",
-        Op::CompareSwap => "Atomic CMP_AND_SWAP",
-    };
-    let both = if plan.both_ways { " Bidirectional" } else { "" };
-    let list = if plan.given.post_list > Some(1) { " Post List" } else { "" };
-    format!("{op}{both}{list} {} Test", if plan.latency { "Latency" } else { "BW" })
-}
-
-/// The settings that apply: each one's label in the table, its key in the file, and its value.
-fn settings(
-    Setting { plan, path, .. }: &Setting<'_>,
-    record: &Record,
-) -> Vec<(&'static str, &'static str, String)> {
-    let number = |column| record.get(column).number().map(|number| number.to_string());
-    let word = |word: &str| Some(word.to_owned());
-    let switch = |on| word(if on { "ON" } else { "OFF" });
-    let (link, sends) = (path.ends.link, plan.sends(path.side));
-    let inline =
-        if record.get("inline").number() == Some(1.0) { number("bytes") } else { word("0") };
-    let inline = plan.given.inline_size.map(|size| size.to_string()).or(inline);
-    let all = [
-        ("Dual-port       ", "Dual_port", switch(false)),
-        ("Device         ", "Device", word(&path.port.device.name)),
-        ("Number of qps   ", "Number_of_qps", number("qps")),
-        ("Transport type ", "Transport_type", word(if link == Link::Iwarp { "IW" } else { "IB" })),
-        ("Connection type ", "Connection_type", Some(plan.transport.to_string())),
-        ("Using SRQ      ", "Using_SRQ", switch(plan.given.use_srq)),
-        ("PCIe relax order", "PCIe_relax_order", switch(!plan.order_matters())),
-        (
-            "ibv_wr* API     ",
-            "ibv_wr_API",
-            switch(record.get("post_calls").to_string() == "extended"),
-        ),
-        ("TX depth        ", "TX_depth", number("tx_depth").filter(|_| sends)),
-        ("Post List       ", "Post_List", number("post_list").filter(|list| list != "1")),
-        ("RX depth        ", "RX_depth", number("rx_depth").filter(|_| plan.receives(path.side))),
-        ("CQ Moderation   ", "CQ_Moderation", number("cq_mod").filter(|_| !plan.latency)),
-        ("Mtu             ", "Mtu", Some(path.mtu.to_string())),
-        (
-            "Link type       ",
-            "Link_type",
-            word(if link == Link::InfiniBand { "IB" } else { "Ethernet" }),
-        ),
-        (
-            "GID index       ",
-            "GID_index",
-            number("gid_index").filter(|_| path.route(plan).global.is_some()),
-        ),
-        ("Max inline data ", "Max_inline_data", inline.filter(|_| plan.pushes())),
-        ("Outstand reads  ", "Outstand_reads", number("outs")),
-        ("rdma_cm QPs\t ", "rdma_cm_QPs", switch(path.socket.is_some())),
-        ("Data ex. method ", "Data_ex_method", word("Ethernet")),
-    ];
-    all.into_iter().filter_map(|(label, key, value)| Some((label, key, value?))).collect()
-}
-
-fn preamble(setting: &Setting<'_>, record: &Record) -> String {
-    let Setting { plan, path, .. } = setting;
-    let mut text = format!("{RULE}{:20}{}\n", "", title(plan));
-    for (index, (label, key, value)) in settings(setting, record).into_iter().enumerate() {
-        let unit = if matches!(key, "Mtu" | "Max_inline_data") { "[B]" } else { "" };
-        let (start, end) = match index {
-            0 | 2 | 4 => (" ", "\t\t"),
-            1 | 3 | 5 => ("", "\n"),
-            _ => (" ", "\n"),
-        };
-        text += &format!("{start}{label}: {value}{unit}{end}");
-    }
-    let global = path.route(plan).global.is_some();
-    let address = |whose: &str, lid: u16, gid: Ipv6Addr| {
-        let bytes = join(gid.octets().map(|byte| format!("{byte:02}")), ":");
-        let gid = if global { format!(" GID: {bytes}\n") } else { String::new() };
-        format!(" {whose} address: LID {lid:#04x}\n{gid}")
-    };
-    text + RULE
-        + &address("local", path.port.attributes.lid, path.address.gid)
-        + &address("remote", path.far_port.lid, path.far_address.gid)
-        + RULE
-}
-
-/// Like perftest's from 6.20 on: a member a line, and only the latest row.
-fn write_json(file: &str, setting: &Setting<'_>, record: &Record, row: &Row) -> Result<()> {
-    let member = |(key, value): (&str, &str)| match value.trim() {
-        "-" => format!("\"{key}\": null"),
-        number if key != "Device" && number.parse::<f64>().is_ok() => {
-            format!("\"{key}\": {number}")
-        }
-        text => format!("\"{key}\": {}", serde_json::Value::from(text)),
-    };
-    let (test, settings) = (title(setting.plan).replace(' ', "_"), settings(setting, record));
-    let info = settings.iter().map(|(_, key, value)| (*key, value.as_str()));
-    let results = row.members.iter().map(|(key, value)| (*key, value.as_str()));
-    let text = format!(
-        "{{\n\"test_info\": {{\n{}\n}},\n\"results\": {{\n{}\n}}\n}}\n",
-        join([("test", test.as_str())].into_iter().chain(info).map(member), ",\n"),
-        join(results.map(member), ",\n"),
-    );
-    let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file);
-    opened.and_then(|mut opened| opened.write_all(text.as_bytes())).map_err(|error| {
-        Failure::broke(error)
-            .during(format_args!("writing {file}"))
-            .remedy("give --out_json_file a place that can be written")
-    })
 }

@@ -7,7 +7,7 @@ use crate::measure::args::Invocation;
 use crate::verbs::{Op, Transport};
 use crate::{Failure, Result};
 
-const EXCLUSIVE: [(&str, &str); 10] = [
+const EXCLUSIVE: [(&str, &str); 14] = [
     ("size", "all"),
     ("iters", "duration"),
     ("iters", "run-infinitely"),
@@ -18,6 +18,10 @@ const EXCLUSIVE: [(&str, &str); 10] = [
     ("verify", "buffer-size"),
     ("mcg", "use-srq"),
     ("rdma-cm", "pkey-index"),
+    ("rdma-cm", "hop-limit"),
+    ("rdma-cm", "flow-label"),
+    ("margin", "interval"),
+    ("margin", "run-infinitely"),
 ];
 
 pub(super) const RETRY_OPTIONS: [&str; 4] =
@@ -57,6 +61,8 @@ impl Plan {
             "--imm here, since a plain WRITE gives no event",
         )?;
         needs(&["run-infinitely"], self.sizes.len() == 1, "a single size")?;
+        let margins = self.given.margin.map(|margin| margin.saturating_mul(2));
+        needs(&["margin"], margins < self.given.duration, "a --duration of more than twice it")?;
         self.check_transport()?;
         self.check_amounts()
     }

@@ -196,11 +196,19 @@ impl Plan {
 
     /// Whether bytes must reach memory in the order in which they were sent.
     pub(super) fn order_matters(&self) -> bool {
-        self.watches_memory() || self.given.verify || self.is_atomic()
+        self.watches_memory()
+            || self.given.verify
+            || self.is_atomic()
+            || self.given.disable_pcie_relaxed
     }
 
     pub(super) fn sends(&self, side: Side) -> bool {
         side == self.leader || self.both_ways || self.ping_pong()
+    }
+
+    /// Whether the figures cover both directions. In an endless run perftest tells of none.
+    pub(super) fn counts_both_ways(&self) -> bool {
+        self.both_ways && !(self.foreign && self.given.run_infinitely)
     }
 
     pub(super) fn receives(&self, side: Side) -> bool {

@@ -21,6 +21,16 @@ fn require(holds: bool, cause: String, remedy: String) -> Result<()> {
 }
 
 impl Plan {
+    /// Where perftest lowers `-m` and `-o` to what is possible, so does a stand-in for it.
+    pub(crate) fn cut_to(&self, ends: &Ends) -> Self {
+        let mut plan = self.clone();
+        if self.given.cut_to_fit {
+            plan.given.mtu = self.given.mtu.map(|mtu| mtu.min(ends.mtu));
+            plan.given.outs = self.given.outs.map(|outs| ends.reads.clamp(1, outs.into()) as u8);
+        }
+        plan
+    }
+
     /// The plan for a path between `ends`, or what it asks that they cannot do.
     pub(crate) fn on_path(&self, invocation: &Invocation, ends: &Ends) -> Result<Self> {
         let mut plan = self.clone();

@@ -12,12 +12,14 @@ use crate::verbs::{Access, AddressHandle, Connection, Link, Remote, Transport};
 use crate::{Failure, Result};
 
 /// The path's settings as the queue pair reports them; unknown where it reports none.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct InForce {
     pub(crate) mtu: Option<u32>,
     pub(crate) service_level: Option<u8>,
     pub(crate) traffic_class: Option<u8>,
     pub(crate) thread_domain: bool,
+    /// Each queue pair's number, and the far one's.
+    pub(crate) numbers: Vec<(u32, u32)>,
 }
 
 pub(crate) fn connect(
@@ -49,7 +51,7 @@ pub(crate) fn connect(
     if let Some(wanted) = plan.multicast {
         multicast::join(control, agreement, wanted, &mut lanes[0])?;
     }
-    read_back(agreement, &lanes[0])
+    read_back(agreement, lanes)
 }
 
 /// Where this end's datagrams go, if it sends any to one port.
@@ -79,8 +81,13 @@ fn swap_buffers(
     Ok(FarLane { qps: Vec::new(), target, target_bytes, rx_depth: far.get("rx-depth")? })
 }
 
-pub(crate) fn read_back(Agreement { plan, path, .. }: &Agreement, lane: &Lane) -> Result<InForce> {
-    let mut in_force = InForce { thread_domain: lane.thread_domain, ..InForce::default() };
+pub(crate) fn read_back(
+    Agreement { plan, path, .. }: &Agreement,
+    lanes: &[Lane],
+) -> Result<InForce> {
+    let pairs = lanes.iter().flat_map(|lane| lane.qps.iter().zip(&lane.far.qps));
+    let (lane, numbers) = (&lanes[0], pairs.map(|(qp, &far)| (qp.number(), far)).collect());
+    let mut in_force = InForce { thread_domain: lane.thread_domain, numbers, ..InForce::default() };
     if path.ends.link == Link::Iwarp {
         return Ok(in_force);
     }

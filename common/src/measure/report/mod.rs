@@ -47,6 +47,12 @@ impl Report {
         })
     }
 
+    /// Comes before each measurement, whose samples are still empty.
+    pub(super) fn begin(&mut self, watch: &Watch, measurement: &Measurement<'_>) -> Result<()> {
+        let Some(table) = self.table.as_mut().filter(|_| !self.silent) else { return Ok(()) };
+        watch.excused(|| table.begin(measurement.setting, &measurement.outline()))
+    }
+
     pub(super) fn print(&mut self, watch: &Watch, measurement: &Measurement<'_>) -> Result<()> {
         if self.silent {
             return Ok(());

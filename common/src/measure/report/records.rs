@@ -90,8 +90,13 @@ impl Measurement<'_> {
         Ok(warnings)
     }
 
+    /// The columns that are known before any traffic.
+    pub(super) fn outline(&self) -> Record {
+        self.settings(self.ends())
+    }
+
     pub(crate) fn records(&self) -> Vec<Record> {
-        let record = self.circumstances(self.settings(self.ends()));
+        let record = self.circumstances(self.outline());
         if !self.setting.plan.latency {
             return vec![self.bandwidth(record)];
         }
@@ -104,12 +109,14 @@ impl Measurement<'_> {
         let (messages, seconds) = (self.total().1, self.leader().window_ns as f64 / 1e9);
         let gbps = |messages: u64| messages as f64 * f64::from(self.size) * 8.0 / seconds / 1e9;
         let (out, inward) = (self.flow(path.side).1, self.flow(path.side.other()).1);
+        let inward = Some(inward).filter(|_| plan.counts_both_ways() == plan.both_ways);
         let slower =
             path.port.attributes.gbps.zip(path.far_port.gbps).map(|(own, far)| own.min(far));
         // The link carries each multicast message once, however many copies arrive.
-        let capacity = slower
-            .map(|gbps| gbps * f64::from(1 + u8::from(plan.both_ways)) * plan.copies() as f64);
-        let direction = if plan.both_ways {
+        let capacity = slower.map(|gbps| {
+            gbps * f64::from(1 + u8::from(plan.counts_both_ways())) * plan.copies() as f64
+        });
+        let direction = if plan.counts_both_ways() {
             "both"
         } else if plan.sends(path.side) {
             "out"
@@ -131,7 +138,7 @@ impl Measurement<'_> {
             .with("out_messages", out)
             .with("in_messages", inward)
             .with("out_gbps", gbps(out))
-            .with("in_gbps", gbps(inward))
+            .with("in_gbps", inward.map(gbps))
     }
 
     fn latency(&self, record: Record, histogram: &Histogram) -> Vec<Record> {

@@ -56,6 +56,7 @@ impl Bursts<'_> {
             Run { plan, side: path.side, burst, window: &window, watch, linger: self.linger() };
         let threads = workers.iter().filter(|worker| worker.is_active()).count();
         let mut tally = Tally::new(self, &run, gauges, counters, threads, &ready);
+        tally.announce(report)?;
         watch.allowing(self.allowance(burst.size), || {
             thread::scope(|scope| {
                 let (run, active) = (&run, workers.iter_mut().filter(|worker| worker.is_active()));

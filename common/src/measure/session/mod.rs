@@ -1,6 +1,7 @@
 //! One test from greeting to goodbye, on its own thread under the watcher.
 
 mod burst;
+mod margins;
 mod partner;
 mod reach;
 mod tally;
@@ -70,6 +71,15 @@ fn announce(
     }
     if let Some(warning) = diagnose::slow_pcie(&path.port) {
         control.watch.warn_both(warning);
+    }
+    let limited =
+        |plan: &Plan| [("--mtu", plan.given.mtu), ("--outs", plan.given.outs.map(u32::from))];
+    for ((option, asked), (_, used)) in limited(&meeting.plan).into_iter().zip(limited(plan)) {
+        if let Some((asked, used)) = asked.zip(used).filter(|(asked, used)| asked != used) {
+            control.watch.warn(format_args!(
+                "{option} {asked} is above the {used} that both ends have, which is used"
+            ));
+        }
     }
     let need = layout.lanes.iter().flat_map(|lane| &lane.cqs).copied().max().unwrap_or(0);
     if let Some(depth) = plan.given.cq_depth.filter(|&depth| depth < need) {

@@ -48,7 +48,10 @@ pub(super) fn meet<'a>(
     if let Greeting::Perftest(version) = greeting {
         return foreign(Side::Client, channel, version);
     }
-    let own = table(channel.route);
+    let mut own = table(channel.route);
+    if options.ipv6 {
+        own.prefer_ipv6();
+    }
     watch.attach(channel);
     Ok((agree::meet_server(control, invocation, plan, ports, own)?, Box::new(control), launched))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::burst::Bursts;
+use super::margins::Margins;
 use crate::host::Counters;
 use crate::measure::peer::Frame;
 use crate::measure::plan::Amount;
@@ -33,6 +34,7 @@ pub(crate) struct Tally<'a> {
     /// Both ends' samples at the end of the last interval.
     previous: (Sample, Sample),
     intervals: u32,
+    margins: Option<Margins>,
     progress_shown: u32,
 }
 
@@ -62,12 +64,23 @@ impl<'a> Tally<'a> {
             said_last,
             previous,
             intervals,
+            margins: Margins::of(run),
             progress_shown,
         }
     }
 
     fn leads(&self) -> bool {
         self.run.side == self.run.plan.leader
+    }
+
+    pub(super) fn announce(&self, report: &mut Report) -> Result<()> {
+        if self.run.burst.warmup {
+            return Ok(());
+        }
+        let (setting, size, (own, far)) =
+            (self.bursts.setting, self.run.burst.size, Default::default());
+        let coming = Measurement { setting, size, ready: self.ready, own, far, at_ns: None };
+        report.begin(self.run.watch, &coming)
     }
 
     pub(super) fn begin(&mut self) -> &mut Self {
@@ -109,6 +122,11 @@ impl<'a> Tally<'a> {
 
     pub(crate) fn last_sample(&mut self) -> Sample {
         Sample { latencies: self.latencies.take(), ..self.sample(true) }
+    }
+
+    /// Both ends' samples for the part between the margins, if only that counts. It gives them once.
+    pub(crate) fn between_margins(&mut self) -> Option<(Sample, Sample)> {
+        self.margins.take()?.between()
     }
 
     pub(super) fn follow(&mut self, report: &mut Report) -> Result<()> {
@@ -193,6 +211,13 @@ impl<'a> Tally<'a> {
             }
             wait = wait.min(interval * (passed + 1) - elapsed);
         }
+        if let Some(margins) = self.margins.as_mut().filter(|_| self.running > 0) {
+            let is_due = margins.take_due(elapsed);
+            wait = wait.min(margins.until_due(elapsed));
+            if is_due {
+                self.offer(self.sample(false));
+            }
+        }
         let passed = (self.began.0.elapsed().as_secs() / PROGRESS_EVERY.as_secs()) as u32;
         if self.bursts.chatty
             && plan.interval.is_none()
@@ -233,14 +258,20 @@ impl<'a> Tally<'a> {
         report: &mut Report,
     ) -> Result<()> {
         let (setting, watch, warmup) = (self.bursts.setting, self.run.watch, self.run.burst.warmup);
+        if let Some(margins) = self.margins.as_mut().filter(|_| !own.last) {
+            margins.note(own, far);
+            return Ok(());
+        }
         let whole = Measurement { setting, size, ready: self.ready, own, far, at_ns: None };
         // A signal may have ended the burst before its first message.
         if warmup || (watch.is_stopping() && whole.own.sent == 0 && whole.far.sent == 0) {
             return Ok(());
         }
         let warnings = if whole.own.last { whole.judge()? } else { Vec::new() };
-        if setting.plan.interval.is_some() {
-            let at_ns = Some(if self.leads() { whole.own.window_ns } else { whole.far.window_ns });
+        let at_ns = Some(if self.leads() { whole.own.window_ns } else { whole.far.window_ns });
+        if let Some((own, far)) = self.between_margins() {
+            report.print(watch, &Measurement { own, far, at_ns, ..whole })?;
+        } else if setting.plan.interval.is_some() {
             let (own, far) = (whole.own.since(&self.previous.0), whole.far.since(&self.previous.1));
             report.print(watch, &Measurement { own, far, at_ns, ..whole })?;
             self.previous = (whole.own, whole.far);
