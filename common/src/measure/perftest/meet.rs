@@ -87,7 +87,8 @@ fn plan(test: &Invocation, side: Side, version: u32) -> Result<Plan> {
     let (mut plan, given) = (Plan::new(test)?, &test.options);
     (plan.foreign, plan.immediate) = (true, given.imm);
     let is_seen = plan.uses_receives() || plan.ping_pong();
-    let is_mutual = plan.both_ways || plan.ping_pong();
+    // Only an end that sees all the traffic as it goes can cut it into intervals.
+    let sees_all = !plan.both_ways && !plan.ping_pong() && (is_seen || plan.sends(side));
     let fraction = given.duration.is_some_and(|time| time.subsec_nanos() > 0);
     let refusals = [
         ("--verify", given.verify),
@@ -103,7 +104,7 @@ fn plan(test: &Invocation, side: Side, version: u32) -> Result<Plan> {
         ("--warmup, in this tool,", is_seen && given.warmup > Some(Duration::ZERO)),
         (
             "--interval, in this test,",
-            given.interval.is_some() && is_mutual && !given.run_infinitely,
+            given.interval.is_some() && !sees_all && !given.run_infinitely,
         ),
         (
             "--run-infinitely with -b, in this tool,",
@@ -122,7 +123,7 @@ fn plan(test: &Invocation, side: Side, version: u32) -> Result<Plan> {
     // Each end that sends keeps its own time.
     if plan.sends(side) {
         plan.leader = side;
-    } else {
+    } else if !is_seen {
         plan.interval = None;
     }
     Ok(plan)

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::measure::plan::Plan;
+use crate::measure::plan::{Plan, Side};
 use crate::measure::report::Setting;
 use crate::record::Record;
 use crate::text::join;
@@ -32,7 +32,11 @@ pub(super) fn settings(
     let number = |column| record.get(column).number().map(|number| number.to_string());
     let word = |word: &str| Some(word.to_owned());
     let switch = |on| word(if on { "ON" } else { "OFF" });
-    let (link, sends) = (path.ends.link, plan.sends(path.side));
+    let link = path.ends.link;
+    // Of a ping-pong, perftest shows the client as the sender and the server as the receiver.
+    let sends = plan.sends(path.side) && !(plan.latency && path.side == Side::Server);
+    let receives = plan.receives(path.side) && !(plan.latency && path.side == Side::Client);
+    let moderation = number("cq_mod").or(plan.given.cq_mod.map(|every| every.to_string()));
     let inline =
         if record.get("inline").number() == Some(1.0) { number("bytes") } else { word("0") };
     let inline = plan.given.inline_size.map(|size| size.to_string()).or(inline);
@@ -51,8 +55,8 @@ pub(super) fn settings(
         ),
         ("TX depth        ", "TX_depth", number("tx_depth").filter(|_| sends)),
         ("Post List       ", "Post_List", number("post_list").filter(|list| list != "1")),
-        ("RX depth        ", "RX_depth", number("rx_depth").filter(|_| plan.receives(path.side))),
-        ("CQ Moderation   ", "CQ_Moderation", number("cq_mod").filter(|_| !plan.latency)),
+        ("RX depth        ", "RX_depth", number("rx_depth").filter(|_| receives)),
+        ("CQ Moderation   ", "CQ_Moderation", moderation.filter(|_| !plan.latency)),
         ("Mtu             ", "Mtu", Some(path.mtu.to_string())),
         (
             "Link type       ",

@@ -200,7 +200,8 @@ impl<'a> Tally<'a> {
             wait = wait.min(end.saturating_add(OVERTIME) - elapsed);
         }
         // A latency loop hands its intervals over itself, between two samples.
-        let timed = self.leads() && !plan.latency && !burst.warmup && self.running > 0;
+        let timed =
+            (self.leads() || plan.foreign) && !plan.latency && !burst.warmup && self.running > 0;
         if let Some(interval) = plan.interval.filter(|_| timed) {
             let passed = (elapsed.as_nanos() / interval.as_nanos()) as u32;
             // The last interval ends with the burst, so that nothing is left over.
