@@ -3,7 +3,9 @@
 pub mod cli;
 mod failure;
 pub mod host;
+mod mailbox;
 pub mod measure;
+mod order;
 pub mod os;
 pub mod probe;
 pub mod record;

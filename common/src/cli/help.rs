@@ -17,14 +17,14 @@ pub(super) fn text(
     text += &wrapped(String::new(), 0, summary.unwrap_or(info.description));
     text += "\n";
     for operand in info.positionals {
-        text += &entry(format!("  {}", operand.name.to_uppercase()), operand.description);
+        text += &entry(format!("  {}", operand.name.to_ascii_uppercase()), operand.description);
     }
     let shown =
         |flag: &&FlagInfo| !flag.hidden && flag.long != "--help" && applies(&flag.long[2..]);
     for flag in info.flags.iter().filter(shown) {
         let short = flag.short.map_or("   ".into(), |letter| format!("-{letter},"));
         let value = match flag.kind {
-            FlagInfoKind::Option { arg_name } => format!(" {}", arg_name.to_uppercase()),
+            FlagInfoKind::Option { arg_name } => format!(" {}", arg_name.to_ascii_uppercase()),
             FlagInfoKind::Switch => String::new(),
         };
         text += &entry(format!("  {short} {}{value}", flag.long), flag.description);
@@ -35,7 +35,7 @@ pub(super) fn text(
 }
 
 fn operand(operand: &PositionalInfo) -> String {
-    let name = operand.name.to_uppercase();
+    let name = operand.name.to_ascii_uppercase();
     match operand.optionality {
         Optionality::Required => format!(" {name}"),
         Optionality::Optional => format!(" [{name}]"),

@@ -1,12 +1,12 @@
 //! Turning a refusal from verbs into its cause and its remedy.
 
 use std::path::Path;
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Port, entries, read};
 use crate::failure::Parts;
+use crate::mailbox::answer_within;
 use crate::text::{bytes, join};
 use crate::verbs::{self, Access, Capacity, Channel, Cq, Device, Domain, Listed, Memory};
 use crate::verbs::{Link, PortState, Qp, QpSpec, Srq, Transport};
@@ -176,10 +176,9 @@ pub fn within<T: Send + 'static>(
     timeout: Duration,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (sender, answer) = mpsc::channel();
-    let started = thread::Builder::new().spawn(move || drop(sender.send(work())));
-    started.map_err(|error| Failure::could_not_start(error).during("starting a thread"))?;
-    answer.recv_timeout(timeout).unwrap_or_else(|_| {
+    let answer = answer_within(timeout, work)
+        .map_err(|error| Failure::could_not_start(error).during("starting a thread"))?;
+    answer.unwrap_or_else(|| {
         Err(Failure::could_not_start(format!("the driver did not answer in {timeout:?}"))
             .remedy("see the kernel's log (dmesg); the adapter may need a reset"))
     })

@@ -13,6 +13,8 @@ pub use select::{active_ports, all_ports};
 
 use std::path::Path;
 
+use crate::order::sort_by_key;
+
 /// A sysfs file's text. A file that is missing or empty means unknown.
 fn read(path: &Path) -> Option<String> {
     let text = std::fs::read_to_string(path).ok()?;
@@ -22,6 +24,8 @@ fn read(path: &Path) -> Option<String> {
 /// The names in a folder, sorted; none if it cannot be read.
 fn entries(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
-    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    let mut names =
+        Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+    sort_by_key(&mut names, String::clone);
+    names
 }

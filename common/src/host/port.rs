@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{entries, read};
+use crate::order::sort_by_key;
 use crate::os;
 use crate::verbs::{self, Device, Gid, GidKind, Link, PortAttributes, Route};
 
@@ -173,7 +174,7 @@ impl Port {
                 found.extend(sockets.into_iter().flatten().map(Some).map(address));
             }
         }
-        found.sort_by_key(|address| preference(address.gid.kind, address.ip()));
+        sort_by_key(&mut found, |address| preference(address.gid.kind, address.ip()));
         found
     }
 

@@ -9,6 +9,7 @@ use crate::measure::plan::Side;
 use crate::measure::queues::QpMaker;
 use crate::measure::run::Pattern;
 use crate::measure::watch::Control;
+use crate::order::sort_by_key;
 use crate::verbs::{Access, AddressHandle, Op, Remote, Transport, Work};
 use crate::{Failure, Result};
 
@@ -34,7 +35,9 @@ pub(crate) fn prove_inline(
     } {
         let limit: u32 = offer.get("limit")?;
         let sizes = plan.sizes.iter().copied().filter(|&size| size <= limit && plan.sends(sender));
-        let sizes = Vec::from_iter(sizes.collect::<std::collections::BTreeSet<_>>());
+        let mut sizes = Vec::from_iter(sizes);
+        sort_by_key(&mut sizes, |&size| size);
+        sizes.dedup();
         let Some(&largest) = sizes.last() else { continue };
         let mut trial = Trial::new(control, agreement, maker, largest, sender == side)?;
         if let Some((size, failure)) =

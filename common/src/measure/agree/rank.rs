@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::table::{AddressEntry, PortEntry, Table};
 use crate::host::preference;
+use crate::order::sort_by_key;
 use crate::verbs::Link;
 
 /// With several pairs of ports to try, one of them must not use up all the time.
@@ -42,7 +43,7 @@ fn address_pairs(own: &PortEntry, far: &PortEntry) -> Vec<(usize, usize)> {
     let both = |&(one, other): &(usize, usize)| (&own.addresses[one], &far.addresses[other]);
     let mut pairs: Vec<_> =
         all.filter(|pair| own.link == far.link && compatible(both(pair).0, both(pair).1)).collect();
-    pairs.sort_by_cached_key(|pair| {
+    sort_by_key(&mut pairs, |pair| {
         let (one, other) = both(pair);
         let (class, (bits, _)) = (preference(one.kind, one.ip), kinship(one, other));
         (class / 2, Reverse(one.on_route + other.on_route), class, Reverse(bits))
@@ -72,7 +73,7 @@ pub(super) fn candidates(own: &Table, far: &Table) -> Vec<(Place, Place)> {
             ));
         }
     }
-    groups.sort_by_key(|group| group.0);
+    sort_by_key(&mut groups, |group| group.0);
     let each = if groups.len() > 1 { TRIES_FOR_EACH } else { usize::MAX };
     let places = groups.into_iter().flat_map(|(_, own, far, pairs)| {
         pairs.into_iter().take(each).map(move |(one, other)| ((own, one), (far, other)))

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use crate::host::{Address, Port};
 use crate::measure::peer::Frame;
 use crate::measure::watch::Control;
+use crate::order::sort_by_key;
 use crate::text::join;
 use crate::verbs::{GidKind, Link};
 use crate::{Failure, Result, os};
@@ -80,7 +81,7 @@ impl PortEntry {
         let addresses = port.addresses(rdma_cm);
         let mut addresses: Vec<_> =
             addresses.iter().map(|address| AddressEntry::of(address, gid_index, route)).collect();
-        addresses.sort_by_key(|address| (!address.allowed, address.on_route < 2));
+        sort_by_key(&mut addresses, |address| (!address.allowed, address.on_route < 2));
         addresses.truncate(MAX_ADDRESSES);
         let (attributes, device) = (&port.attributes, &port.device);
         Self {

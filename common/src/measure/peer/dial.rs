@@ -4,7 +4,6 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::{Channel, Greeting};
 
+use crate::mailbox::answer_within;
 use crate::text::{join, warn};
 use crate::{Failure, Result, os};
 
@@ -22,13 +22,9 @@ const MAX_BANNER: usize = 64 << 10;
 
 /// The resolver has no deadline of its own, so it gets a thread that can be left behind.
 fn resolve(host: &str, port: u16, limit: Duration) -> Result<Vec<SocketAddr>> {
-    let (sender, receiver) = mpsc::channel();
     let name = (host.to_owned(), port);
-    let found = thread::Builder::new()
-        .spawn(move || sender.send(name.to_socket_addrs().map(Vec::from_iter)))
-        .and_then(|_| {
-            receiver.recv_timeout(limit).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-        });
+    let found = answer_within(limit, move || name.to_socket_addrs().map(Vec::from_iter))
+        .and_then(|found| found.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())));
     found.map_err(|error| {
         Failure::could_not_start(format!("the name '{host}' does not resolve"))
             .evidence(error)

@@ -1,7 +1,7 @@
 //! The session's side of the control channel. Its waits end when the watcher ends the process.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::{Event, Watch, calls};
@@ -35,7 +35,6 @@ pub(super) const KINDS: [&str; 21] = [
 
 pub(crate) struct Control {
     pub(crate) watch: Arc<Watch>,
-    pub(super) events: mpsc::Receiver<Event>,
 }
 
 impl Control {
@@ -52,7 +51,7 @@ impl Control {
     }
 
     pub(crate) fn next_event(&self, limit: Duration) -> Option<Event> {
-        let event = self.events.recv_timeout(limit).ok()?;
+        let event = self.watch.events.take(limit)?;
         if let Event::Frame(_) = event {
             self.watch.backlog.fetch_sub(1, Relaxed);
         }

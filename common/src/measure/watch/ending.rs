@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::watcher::Watcher;
 use crate::measure::peer::{Frame, NOT_A_CLIENT};
+use crate::order::sort_by_key;
 use crate::{Failure, Status, os, text};
 
 /// How long the loops get to describe their queues, and the far end to say what it saw.
@@ -125,7 +126,7 @@ impl Watcher {
         }
         let mut facts = Vec::new();
         let mut numbered: Vec<_> = gauges.iter().enumerate().collect();
-        numbered.sort_by_key(|(_, gauge)| (!gauge.is_running(), gauge.completed()));
+        sort_by_key(&mut numbered, |(_, gauge)| (!gauge.is_running(), gauge.completed()));
         for (number, gauge) in numbered.into_iter().take(THREADS_DESCRIBED) {
             let thread =
                 if gauges.len() > 1 { format!("thread {number}: ") } else { String::new() };

@@ -15,7 +15,7 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(super) use calls::within_deadline;
@@ -25,6 +25,7 @@ pub(super) use watcher::supervise;
 use super::peer::{Channel, Frame};
 use super::run::{Gauge, Histogram};
 use crate::host::{Counters, Port};
+use crate::mailbox::Mailbox;
 use crate::os::{self, Waker};
 use crate::{Failure, Result, Status, text};
 
@@ -65,7 +66,7 @@ pub(super) struct Watch {
     state: Mutex<State>,
     writer: Mutex<Option<File>>,
     waker: Waker,
-    events: mpsc::Sender<Event>,
+    events: Mailbox<Event>,
     /// The frames that the session has yet to take.
     backlog: AtomicUsize,
     stopping: AtomicBool,
@@ -180,7 +181,7 @@ impl Watch {
 
     pub(super) fn tell(&self, event: Event) {
         // The session outlives every thread that has something to tell it.
-        let _ = self.events.send(event);
+        self.events.put(event);
     }
 
     /// Ends the run. Only the first outcome counts.

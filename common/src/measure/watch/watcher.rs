@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use super::control::KINDS;
 use super::deadlines::Deadlines;
 use super::ending::Trouble;
 use super::{Control, Event, State, Watch, calls};
+use crate::mailbox::Mailbox;
 use crate::measure::args::{Invocation, Start};
 use crate::measure::peer::{Decoder, Frame};
 use crate::os::{self, Signals, Waker};
@@ -53,18 +54,17 @@ pub(crate) fn supervise(
 ) -> Result<ExitCode> {
     calls::follow();
     let failed = |error| Failure::could_not_start(error).during("starting");
-    let (sender, events) = mpsc::channel();
     let watch = Arc::new(Watch {
         state: Mutex::new(State { timeout: invocation.timeout(), ..State::default() }),
         writer: Mutex::default(),
         waker: Waker::new().map_err(failed)?,
-        events: sender,
+        events: Mailbox::new(),
         backlog: 0.into(),
         stopping: false.into(),
         quiet: invocation.start == Start::Stdio,
     });
     let signals = Signals::catch().map_err(failed)?;
-    let control = Control { watch: watch.clone(), events };
+    let control = Control { watch: watch.clone() };
     let work = move || {
         control.watch.conclude(session(&control));
         // A far end that this thread started lives only as long as the thread.
