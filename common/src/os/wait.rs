@@ -9,11 +9,14 @@ use std::time::Duration;
 use super::check;
 
 /// The monotonic clock. `Instant` would do, but costs the latency loops more.
-#[inline]
+#[inline(always)]
 pub(crate) fn now_ns() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is a valid place for the answer.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    let mut time = std::mem::MaybeUninit::uninit();
+    // SAFETY: `time` is a valid place for the answer, and Linux always has this clock.
+    let time = unsafe {
+        libc::clock_gettime(libc::CLOCK_MONOTONIC, time.as_mut_ptr());
+        time.assume_init()
+    };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

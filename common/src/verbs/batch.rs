@@ -1,5 +1,7 @@
 //! Work requests that are built once and posted many times: the fast path.
 
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -130,6 +132,17 @@ impl SendBatch {
         if code == 0 { Ok(()) } else { Err(refused("ibv_post_send", code)) }
     }
 
+    /// The batch as one request for `qp`, if it is no more than that.
+    #[inline(always)]
+    pub(crate) fn alone<'a>(&'a mut self, qp: &'a Qp) -> Option<LoneRequest<'a>> {
+        // SAFETY: the queue pair is alive, and so is its context.
+        let post = unsafe { (*(*qp.raw).context).ops.post_send }?;
+        if self.requests.0.len() != 1 {
+            return None;
+        }
+        Some(LoneRequest { post, qp: qp.raw, request: self.requests.at(0), _borrowed: PhantomData })
+    }
+
     /// Ends the batch after `count` requests, for as long as it takes to post them.
     #[inline(never)]
     fn post_beginning(&mut self, qp: &Qp, count: usize, last_id: u64, extended: bool) -> i32 {
@@ -183,6 +196,27 @@ impl SendBatch {
             first += self.list_len;
         }
         0
+    }
+}
+
+/// One signalled request, with all that posting it needs already looked up.
+pub(crate) struct LoneRequest<'a> {
+    post: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32,
+    qp: *mut ibv_qp,
+    request: *mut ibv_send_wr,
+    _borrowed: PhantomData<&'a mut SendBatch>,
+}
+
+impl LoneRequest<'_> {
+    #[inline(always)]
+    pub(crate) fn post(&mut self, id: u64) -> Result<(), Error> {
+        let mut bad = MaybeUninit::uninit();
+        // SAFETY: the batch and the queue pair are borrowed, and `bad` is only ever written.
+        let code = unsafe {
+            (*self.request).wr_id = id;
+            (self.post)(self.qp, self.request, bad.as_mut_ptr())
+        };
+        if code == 0 { Ok(()) } else { Err(refused("ibv_post_send", code)) }
     }
 }
 
@@ -258,10 +292,13 @@ impl ReceiveList {
             self.requests.at(count - 1);
             std::slice::from_raw_parts_mut(self.requests.at(0), count)
         };
-        let mut index = 0;
-        while index < count {
-            requests[index].wr_id = first + index as u64;
-            index += 1;
+        let (mut rest, mut id) = (requests, first);
+        while let [a, b, c, d, others @ ..] = rest {
+            (a.wr_id, b.wr_id, c.wr_id, d.wr_id) = (id, id + 1, id + 2, id + 3);
+            (rest, id) = (others, id + 4);
+        }
+        while let [request, others @ ..] = rest {
+            (request.wr_id, rest, id) = (id, others, id + 1);
         }
     }
 

@@ -114,13 +114,13 @@ impl Memory {
     }
 
     /// Panics if the range is not inside.
-    #[inline]
+    #[inline(always)]
     fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(offset <= self.len && len <= self.len - offset, "range outside its buffer");
         self.pages.as_mut_ptr().wrapping_add(offset)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn span(&self, offset: usize, len: u32) -> Span<'_> {
         let addr = self.pointer(offset, len as usize) as u64;
         Span(ibv_sge { addr, length: len, lkey: self.lkey }, PhantomData)
@@ -130,14 +130,14 @@ impl Memory {
         Remote { address: self.pointer(offset, 0) as u64, key: self.rkey }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         let to = self.pointer(offset, bytes.len());
         // SAFETY: the range is inside the mapping, to which no reference exists.
         unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
         let from = self.pointer(offset, bytes.len());
         // The device may have written since the last read, unseen by the compiler.
@@ -147,7 +147,7 @@ impl Memory {
     }
 
     /// One byte, read anew each time, for a loop that waits for it to change.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn watch(&self, offset: usize) -> u8 {
         // SAFETY: the byte is inside the mapping.
         unsafe { self.pointer(offset, 1).read_volatile() }

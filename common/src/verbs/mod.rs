@@ -34,7 +34,7 @@ mod transition;
 mod work;
 
 pub use address::{AddressHandle, QKEY, Route, UD_HEADER};
-pub(crate) use batch::{ReceiveList, SendBatch};
+pub(crate) use batch::{LoneRequest, ReceiveList, SendBatch};
 pub(crate) use call::observed;
 pub use call::{Call, Error, Refused, Result, observe};
 pub use completion::{Completion, Outcome};

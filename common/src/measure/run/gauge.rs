@@ -118,6 +118,12 @@ impl Gauge {
         Some(self.expected.load(Acquire)).filter(|&messages| messages != UNKNOWN)
     }
 
+    /// Whether the far end has said that it sent no more than `messages`.
+    #[inline(always)]
+    pub(super) fn expects_at_most(&self, messages: u64) -> bool {
+        self.expected.load(Acquire) <= messages
+    }
+
     /// Asks the thread to post no more, and to finish what it has posted.
     pub(crate) fn ask_to_stop(&self) {
         self.ask(STOP);

@@ -23,7 +23,12 @@ impl Histogram {
     pub(crate) fn record(&mut self, ns: u64) {
         let shift = (ns | 1 << PRECISION).ilog2() - PRECISION;
         self.counts[((shift as usize) << PRECISION) + (ns >> shift) as usize] += 1;
-        (self.min, self.max) = (self.min.min(ns), self.max.max(ns));
+        if ns < self.min {
+            self.min = ns;
+        }
+        if ns > self.max {
+            self.max = ns;
+        }
         self.sum = self.sum.wrapping_add(ns);
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Histogram;
 use super::gauge::Call;
+use super::volley::Cue;
 use super::worker::{Run, Worker};
 use crate::measure::plan::Amount;
 use crate::measure::watch::Event;
@@ -14,17 +15,33 @@ use crate::{Result, os};
 const POLLS_PER_LOOK: u32 = 1024;
 
 /// How one end learns of the other's message, and tells it from an earlier one.
-struct Rally {
+pub(super) struct Rally {
     /// Where the last byte lies in the buffer that is sent, and in the one that receives.
-    sent_byte: usize,
-    landed_byte: usize,
+    pub(super) sent_byte: usize,
+    pub(super) landed_byte: usize,
     /// Whether that byte carries the message's number. It must when nothing else shows an
     /// arrival, or when a late answer could pass for the next.
     tagged: bool,
     /// Whether the number travels as immediate data instead, since all bytes are being verified.
     labelled: bool,
-    last_tag: u8,
-    seen: u64,
+    pub(super) last_tag: u8,
+    pub(super) seen: u64,
+    pub(super) cue: Option<Cue>,
+}
+
+/// The leader's samples. Each runs from the end of the one before.
+pub(super) struct Stopwatch {
+    then: u64,
+    /// When an interval or the burst ends.
+    pub(super) pause_at: u64,
+    histogram: Histogram,
+}
+
+impl Stopwatch {
+    #[inline(always)]
+    pub(super) fn lap(&mut self, now: u64) {
+        self.histogram.record(now - std::mem::replace(&mut self.then, now));
+    }
 }
 
 impl Worker {
@@ -33,8 +50,9 @@ impl Worker {
         let labelled = plan.lossy() && plan.given.verify;
         let tagged = plan.watches_memory() || (plan.lossy() && !labelled && !plan.foreign);
         let landed_byte = last + plan.header() as usize;
+        let cue = self.cue(plan);
         let mut rally =
-            Rally { sent_byte: last, landed_byte, tagged, labelled, last_tag: 0, seen: 0 };
+            Rally { sent_byte: last, landed_byte, tagged, labelled, last_tag: 0, seen: 0, cue };
         if run.side == plan.leader {
             self.lead(run, &mut rally)
         } else {
@@ -52,15 +70,19 @@ impl Worker {
         let interval =
             run.plan.interval.filter(|_| !run.burst.warmup).map_or(u64::MAX, nanoseconds);
         let patience = (run.plan.lossy() && !run.plan.foreign).then_some(run.linger);
-        let (answered, mut histogram) = (run.plan.ping_pong(), Histogram::default());
+        let (answered, histogram) = (run.plan.ping_pong(), Histogram::default());
         self.gauge.receiving.store(patience.is_some(), Relaxed);
-        let first = if run.plan.foreign && answered { self.join_in(run, rally)? } else { 1 };
+        let mut number = if run.plan.foreign && answered { self.join_in(run, rally)? } else { 1 };
         run.window.open();
-        let mut then = os::now_ns();
-        let (end, mut next_interval) =
-            (then.saturating_add(duration), then.saturating_add(interval));
-        for number in first..=count {
+        let then = os::now_ns();
+        let end = then.saturating_add(duration);
+        // A last interval that would be short joins the one before it.
+        let pause = |at: u64| if at.saturating_add(interval / 2) < end { at } else { end };
+        let mut stopwatch =
+            Stopwatch { then, pause_at: pause(then.saturating_add(interval)), histogram };
+        while number <= count {
             self.send_one(rally, number as u32)?;
+            number += self.volleys(rally, Some(&mut stopwatch), count - number)?;
             let arrived = if answered {
                 self.await_answer(rally, number as u32, patience)?
             } else {
@@ -68,24 +90,26 @@ impl Worker {
             };
             let now = os::now_ns();
             if arrived {
-                histogram.record(now - then);
+                stopwatch.lap(now);
             }
-            then = now;
+            stopwatch.then = now;
             self.gauge.completed.store(number, Relaxed);
             self.gauge.arrived.store(rally.seen, Relaxed);
             if now >= end || self.is_asked_to_stop() {
                 break;
             }
-            if now >= next_interval && end - now > interval / 2 {
-                run.watch.tell(Event::Interval(std::mem::take(&mut histogram), number));
-                then = os::now_ns();
-                next_interval += interval * ((then - next_interval) / interval + 1);
+            if now >= stopwatch.pause_at {
+                run.watch.tell(Event::Interval(std::mem::take(&mut stopwatch.histogram), number));
+                stopwatch.then = os::now_ns();
+                let passed = (stopwatch.then - stopwatch.pause_at) / interval + 1;
+                stopwatch.pause_at = pause(stopwatch.pause_at + interval * passed);
             }
+            number += 1;
         }
         run.window.extend();
         self.drain()?;
         self.publish();
-        run.watch.tell(Event::Samples(histogram));
+        run.watch.tell(Event::Samples(stopwatch.histogram));
         run.watch.tell(Event::Drained);
         Ok(())
     }
@@ -104,6 +128,7 @@ impl Worker {
     #[inline(never)]
     fn echo(&mut self, run: &Run<'_>, rally: &mut Rally) -> Result<()> {
         loop {
+            self.volleys(rally, None, u64::MAX)?;
             if let Some(number) = self.arrival(rally) {
                 self.send_one(rally, number)?;
                 self.gauge.arrived.store(rally.seen, Relaxed);

@@ -49,6 +49,20 @@ impl Fault {
     }
 }
 
+/// The outstanding work of a queue whose ids rise by 1: from `due` up to `unposted`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ids {
+    pub(super) due: u64,
+    pub(super) unposted: u64,
+}
+
+impl Ids {
+    #[inline(always)]
+    pub(super) fn is_due(&self, id: u64) -> bool {
+        id == self.due && id != self.unposted
+    }
+}
+
 /// One send queue's slots. A message holds its slot until its own completion, or a later one's,
 /// has been polled: that is when adapters free it.
 #[derive(Clone, Debug, Default)]
@@ -73,6 +87,15 @@ impl SendAccount {
             _ if free < list => 0,
             _ => free - free % list,
         }
+    }
+
+    /// The first queue's ids, if each message has its own completion. `None` if they would wrap
+    /// within `more` messages.
+    #[inline(always)]
+    pub(super) fn lone_ids(&self, more: u64) -> Option<Ids> {
+        let id = |after| send_id(0, after, after + 1);
+        let ids = Ids { due: id(self.completed), unposted: id(self.posted) };
+        if id(self.posted + more) < ids.due { None } else { Some(ids) }
     }
 
     /// Frees the slots that a completion stands for, and gives their number.
@@ -133,8 +156,13 @@ impl ReceiveAccount {
     }
 
     #[inline(always)]
+    pub(super) fn ids(&self) -> Ids {
+        Ids { due: self.next_done, unposted: self.next_posted }
+    }
+
+    #[inline(always)]
     pub(super) fn complete(&mut self, id: u64) -> Result<(), Fault> {
-        if id != self.next_done || id == self.next_posted {
+        if !self.ids().is_due(id) {
             return Err(self.fault(id));
         }
         self.next_done += 1;
@@ -245,6 +273,18 @@ mod tests {
             }
         }
         assert!(checked > 500);
+    }
+
+    #[test]
+    fn lone_ids_are_given_only_while_they_rise_by_one() {
+        let wrap = 1 << 32;
+        for completed in wrap - 20..wrap + 20 {
+            let account = SendAccount { completed, posted: completed + 3, ..Default::default() };
+            let id = |step| send_id(0, completed + step, completed + step + 1);
+            let rising = (0..=3 + 8).all(|step| id(step) == id(0) + step);
+            let ids = account.lone_ids(8).map(|ids| (ids.due, ids.unposted));
+            assert_eq!(ids, rising.then_some((id(0), id(3))), "after {completed}");
+        }
     }
 
     #[test]

@@ -17,6 +17,7 @@ mod receiver;
 mod sender;
 mod stream;
 mod turns;
+mod volley;
 mod worker;
 
 pub(super) use explain::{bad_count, broken, failed};

@@ -7,6 +7,7 @@ use super::ledger::{Fault, ReceiveAccount, SharedSlots, queue_of};
 use super::pattern::{Pattern, wrong_data};
 use crate::measure::plan::{Amount, Burst, Plan, stride};
 use crate::measure::queues::Lane;
+use crate::order::sort_by_key;
 use crate::verbs::{Completion, Memory, Op, Outcome, ReceiveList};
 use crate::{Failure, Result};
 
@@ -18,7 +19,7 @@ const ENDLESS: u64 = 1 << 47;
 pub(super) struct Receiver {
     list: ReceiveList,
     /// One for each receiving queue pair, or one for their shared queue.
-    pub(super) accounts: Vec<ReceiveAccount>,
+    pub(super) accounts: Box<[ReceiveAccount]>,
     shared: Option<SharedSlots>,
     depth: u64,
     /// The completions after which a queue is refilled.
@@ -37,7 +38,7 @@ pub(super) struct Receiver {
     plain: bool,
     lossy: bool,
     /// The length that a completion should report.
-    length: u32,
+    pub(super) length: u32,
     /// The messages of this burst.
     pub(super) arrived: u64,
     /// The immediate data of the last verified message.
@@ -70,7 +71,7 @@ impl Receiver {
             let stream = |index| if plan.multicast.is_some() { 0 } else { index };
             let mut queues: Vec<_> =
                 (0..).zip(qps).map(|(index, qp)| (qp.number(), stream(index), 0)).collect();
-            queues.sort_unstable();
+            sort_by_key(&mut queues, |queue| queue.0);
             Check {
                 size: 0,
                 header: plan.header() as usize,
@@ -118,6 +119,17 @@ impl Receiver {
         self.due.clear();
         self.due.extend(0..self.accounts.len() as u16);
         self.refill(lane)
+    }
+
+    /// Whether counting is all that a receive needs, and one is left when a refill falls due.
+    pub(super) fn is_plain(&self) -> bool {
+        self.plain && self.refill_after < self.depth
+    }
+
+    /// The receives that may complete on the first queue before it should be refilled.
+    #[inline(always)]
+    pub(super) fn until_refill(&self) -> u64 {
+        self.accounts[0].refill_at.saturating_sub(self.accounts[0].next_done)
     }
 
     #[inline(always)]
@@ -189,7 +201,7 @@ impl Receiver {
     pub(super) fn complete(&mut self, completions: &[Completion]) -> Result<usize> {
         let queue = queue_of(completions[0].id());
         let mut run = 0;
-        if let (true, Some(account)) = (self.plain, self.accounts.get_mut(queue)) {
+        if let (true, Some(account)) = (self.plain, self.accounts.get(queue)) {
             let (first, most) =
                 (account.next_done, completions.len().min(account.outstanding() as usize));
             while run < most
@@ -199,13 +211,24 @@ impl Receiver {
             {
                 run += 1;
             }
-            account.next_done += run as u64;
-            self.arrived += run as u64;
-            if first < account.refill_at && account.refill_at <= account.next_done {
-                self.due.push(queue as u16);
-            }
         }
-        if run > 0 { Ok(run) } else { self.complete_with_care(&completions[0]).map(|()| 1) }
+        if run == 0 {
+            return self.complete_with_care(&completions[0]).map(|()| 1);
+        }
+        self.count_run(queue, run as u64);
+        Ok(run)
+    }
+
+    /// Counts the next `run` receives of `queue`, which the caller has seen complete soundly.
+    #[inline(always)]
+    pub(super) fn count_run(&mut self, queue: usize, run: u64) {
+        let account = &mut self.accounts[queue];
+        let first = account.next_done;
+        account.next_done += run;
+        self.arrived += run;
+        if first < account.refill_at && account.refill_at <= account.next_done {
+            self.due.push(queue as u16);
+        }
     }
 
     fn account(&mut self, id: u64) -> Result<()> {

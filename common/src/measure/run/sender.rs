@@ -13,11 +13,11 @@ use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
 use crate::{Failure, Result, os};
 
 pub(super) struct Sender {
-    batch: SendBatch,
+    pub(super) batch: SendBatch,
     pub(super) batching: Batching,
     requests_per_message: usize,
-    depth: u64,
-    pub(super) accounts: Vec<SendAccount>,
+    pub(super) depth: u64,
+    pub(super) accounts: Box<[SendAccount]>,
     /// The queues that may have room, in the order of their turns.
     turns: Turns,
     pub(super) payload: Payload,
@@ -65,7 +65,7 @@ impl Sender {
             batching: Batching { list: 1, signal_every: 1 },
             requests_per_message: plan.requests_per_message() as usize,
             depth: depth.into(),
-            accounts: vec![SendAccount { credit, ..Default::default() }; queues],
+            accounts: vec![SendAccount { credit, ..Default::default() }; queues].into(),
             turns: Turns::all(queues),
             checks_returns: payload.comes_back(),
             payload,
@@ -188,6 +188,19 @@ impl Sender {
             Some(limit) => self.allowed = limit.clamp(self.posted, self.total),
             None => self.stop(),
         }
+    }
+
+    pub(super) fn is_plain(&self) -> bool {
+        self.plain
+    }
+
+    /// Counts messages that the caller has posted to the first queue, and seen complete soundly.
+    #[inline(always)]
+    pub(super) fn count(&mut self, posted: u64, completed: u64) {
+        self.accounts[0].posted += posted;
+        self.accounts[0].completed += completed;
+        self.posted += posted;
+        self.completed += completed;
     }
 
     /// Whether the first queue can take one more message.

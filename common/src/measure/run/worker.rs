@@ -186,7 +186,7 @@ impl Worker {
     }
 
     #[inline(always)]
-    fn account(&mut self, count: i32) -> Result<()> {
+    pub(super) fn account(&mut self, count: i32) -> Result<()> {
         if count as usize > POLL {
             return Err(bad_count(count, POLL, self.outstanding()));
         }
