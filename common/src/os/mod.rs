@@ -1,5 +1,7 @@
 //! The few operating system calls that the standard library lacks.
 
+#[cfg(all(panic = "abort", target_env = "gnu", not(target_feature = "crt-static")))]
+mod backtrace;
 mod board;
 mod net;
 mod process;
