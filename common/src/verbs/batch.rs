@@ -253,35 +253,32 @@ pub(crate) struct ReceiveList {
     requests: Pinned<ibv_recv_wr>,
     spans: Pinned<ibv_sge>,
     memory: Arc<Memory>,
+    /// Whether the requests take data, as against only announcing a WRITE.
+    pub(crate) has_buffers: bool,
 }
 
 impl ReceiveList {
-    /// One request of `bytes` at each offset.
+    /// One request of `bytes` at each offset. siw refuses a receive with no SGE, so one that takes
+    /// no data still has a byte.
     pub(crate) fn new(memory: &Arc<Memory>, offsets: &[usize], bytes: u32) -> Self {
-        let spans = Pinned::new(offsets.iter().map(|&offset| memory.span(offset, bytes).0));
+        let spans = Pinned::new(offsets.iter().map(|&offset| memory.span(offset, bytes.max(1)).0));
         let requests = Pinned::new((0..offsets.len()).map(|index| ibv_recv_wr {
             wr_id: 0,
             next: null_mut(),
             sg_list: spans.at(index),
-            num_sge: (bytes > 0).into(),
+            num_sge: 1,
         }));
         for index in 1..offsets.len() {
             // SAFETY: `at` checks its index.
             unsafe { (*requests.at(index - 1)).next = requests.at(index) };
         }
-        Self { requests, spans, memory: memory.clone() }
+        Self { requests, spans, memory: memory.clone(), has_buffers: bytes > 0 }
     }
 
     #[inline(always)]
     pub(crate) fn set_id(&mut self, index: usize, id: u64) {
         // SAFETY: `at` checks its index.
         unsafe { (*self.requests.at(index)).wr_id = id };
-    }
-
-    /// Whether the requests take data, as against only announcing a WRITE.
-    pub(crate) fn has_buffers(&self) -> bool {
-        // SAFETY: `at` checks its index.
-        unsafe { (*self.requests.at(0)).num_sge > 0 }
     }
 
     /// Gives the first `count` requests the ids from `first` on.

@@ -143,7 +143,8 @@ impl Line {
     }
 
     pub(crate) fn expect_markers(&mut self, count: u32) -> Result<()> {
-        (0..count).try_for_each(|_| self.post_receive(0))
+        // A marker is empty, but siw refuses a receive with no SGE.
+        (0..count).try_for_each(|_| self.post_receive(1))
     }
 
     pub(crate) fn send_marker(&mut self) -> Result<()> {

@@ -262,7 +262,7 @@ impl Receiver {
         }
         // A WRITE goes to the slot that its sender chose, whichever receive announces it.
         let slot = own_slot
-            .filter(|_| self.list.has_buffers())
+            .filter(|_| self.list.has_buffers)
             .unwrap_or_else(|| self.ordered_slot(queue_of(id), id));
         self.verify(completion, slot)
     }
