@@ -54,7 +54,19 @@ impl Lab {
             return None;
         };
         bin.pop();
-        Some(Lab { driver, socket, share, bin, script })
+        let lab = Lab { driver, socket, share, bin, script };
+        // A guest takes seconds to load the verbs libraries once, which no test's timeout allows for.
+        let warm = |guest| {
+            let mut command = Command::new(lab.bin.join("lab-on"));
+            command.arg(guest).arg(binaries().join("rdma-ports")).env("RDMA_LAB", &lab.socket);
+            command
+                .env_remove("LD_LIBRARY_PATH")
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+        };
+        ["a", "b"].map(warm).into_iter().flatten().for_each(|mut child| _ = child.wait());
+        Some(lab)
     }
 
     /// Whether both guests still run commands; a driver's bug can crash or freeze one.

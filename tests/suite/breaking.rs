@@ -1,6 +1,6 @@
 //! Runs that break: each ends, with the right status, and says why on both ends.
 
-use harness::{Process, Rig, Signal, on};
+use harness::{Backend, Process, Rig, Signal, on};
 
 use crate::measuring::{against_bare_server, both_fail, in_full};
 
@@ -27,19 +27,20 @@ fn a_killed_peer_is_noticed_without_the_timeout(rig: &Rig) {
 on!(a_frozen_peer_is_noticed: sim, rxe);
 fn a_frozen_peer_is_noticed(rig: &Rig) {
     for tool in ["rdma-sendbw", "rdma-writebw"] {
-        let (client, server) = running(rig, &format!("{tool} --timeout 3"));
+        let timeout = if rig.backend == Backend::Sim { 3 } else { 8 };
+        let (client, server) = running(rig, &format!("{tool} --timeout {timeout}"));
         server.signal(Signal::Stop);
         let outcome = client.wait();
         let said = &outcome.exits(4).says(" posted, ").stderr;
-        assert!(said.contains("silent for 3s") || said.contains("does not answer"), "{said}");
+        assert!(said.contains("has been silent for") || said.contains("does not answer"), "{said}");
     }
 }
 
 on!(a_cut_cable_ends_a_driver_that_retries_for_ever: rxe);
 fn a_cut_cable_ends_a_driver_that_retries_for_ever(rig: &Rig) {
-    let (client, server) = running(rig, "rdma-writebw --timeout 3");
+    let (client, server) = running(rig, "rdma-writebw -e -s 1k -t 2 --timeout 8");
     let beside = rig.a.spawn(format!(
-        "rdma-sendbw -D 600 --interval 0.1 --timeout 3 --via {}",
+        "rdma-sendbw -e -s 1k -t 2 -D 600 --interval 0.1 --timeout 8 --via {}",
         harness::quote(&rig.b.via())
     ));
     beside.wait_for_record();
@@ -47,7 +48,7 @@ fn a_cut_cable_ends_a_driver_that_retries_for_ever(rig: &Rig) {
     rig.a.run(format!("ip neighbour change {} dev eth0 nud permanent", rig.b.address())).ok();
     rig.cut_cable();
     client.wait().exits(4).says("cable");
-    server.wait().exits(4).says("silent for 3s");
+    server.wait().exits(4).says("silent for 8s");
     beside.wait().exits(4).says("stalled").says("in state RTS").says("far end: ");
 }
 

@@ -145,6 +145,8 @@ fn run_examples(page: &str) {
     let examples = examples(page);
     assert!(!examples.is_empty());
     for (command, shown) in examples {
+        // Those that show their output were run on a host with one port.
+        rig.a.profile(&if shown.is_empty() { profile() } else { "roce".into() });
         let fault = FAULTS.iter().find(|(text, _)| command.contains(text));
         rig.a.fault(fault.map_or("", |(_, fault)| fault));
         let mut command = command.replace("gpu[01-64]", "gpu[01-02]");

@@ -58,8 +58,7 @@ fn hello(invocation: &Invocation) -> Frame {
 
 fn hear_hello(control: &Control) -> Result<(Frame, String)> {
     let frame = control.expect("hello")?;
-    let host: String = frame.get::<String>("host")?.chars().take(255).collect();
-    control.watch.introduce(&host);
+    let host = control.watch.far_host().ok_or_else(|| frame.bad("host"))?;
     Ok((frame, host))
 }
 

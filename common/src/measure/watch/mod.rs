@@ -131,10 +131,10 @@ impl Watch {
     }
 
     pub(super) fn introduce(&self, far_host: &str) {
-        self.state().far_host = Some(far_host.into());
+        self.state().far_host.get_or_insert_with(|| far_host.chars().take(255).collect());
     }
 
-    fn far_host(&self) -> Option<String> {
+    pub(super) fn far_host(&self) -> Option<String> {
         self.state().far_host.clone()
     }
 

@@ -235,6 +235,10 @@ impl Watcher {
                         None,
                     ));
                 }
+                // Here, since the very next frame may be a failure that has to name the host.
+                if let Some(host) = frame.text("host").filter(|_| kind == "hello") {
+                    self.watch.introduce(host);
+                }
                 self.reader.take_if(|_| kind == "bye");
                 self.watch.tell(Event::Frame(frame));
             }
