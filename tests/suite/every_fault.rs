@@ -1,13 +1,8 @@
 //! Every fault of the simulator against the measuring tools: a right result or a diagnosis.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use harness::{Outcome, Rig, on, repository};
 
-use harness::{Backend, Outcome, Rig, on, repository};
-
-use crate::measuring::tools;
+use crate::measuring::{in_parallel, tools};
 
 const MESSAGES: u64 = 400;
 const SET_UP_CALLS: [&str; 19] = [
@@ -70,21 +65,6 @@ fn assert_right_or_explained(outcome: &Outcome, case: &str) {
         }
         _ => panic!("{case}: {}", outcome.status),
     }
-}
-
-/// Each case on a fabric of its own, several at once, since most of the time is spent waiting.
-fn in_parallel<T: Sync>(cases: &[T], check: impl Fn(&mut Rig, &T) + Sync) {
-    let (waiting, failures) = (Mutex::new(cases.iter()), AtomicUsize::new(0));
-    let next = || waiting.lock().unwrap().next();
-    let work = || {
-        while let Some(case) = next() {
-            let checked =
-                catch_unwind(AssertUnwindSafe(|| check(&mut Rig::new(Backend::Sim), case)));
-            failures.fetch_add(checked.is_err().into(), Relaxed);
-        }
-    };
-    thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
-    assert_eq!(failures.into_inner(), 0, "cases failed");
 }
 
 fn check(rig: &mut Rig, (tool, fault, at_client): &(&str, String, bool)) {

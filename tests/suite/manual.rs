@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use harness::{Backend, Host, Rig, repository};
+use harness::{Host, Rig, repository};
 
 use crate::measuring;
 
@@ -102,9 +102,13 @@ fn profile() -> String {
     (0..4).map(device).collect()
 }
 
-/// The examples that show a fault, by a part of their text.
-const FAULTS: [(&str, &str); 3] =
-    [("-D 10m", "poll-full"), ("retry-limit", "retry-7-forever"), ("probe -c RC\n", "inline-928")];
+/// The examples that are about a fault: a part of their text, the fault, and their status.
+const FAULTS: [(&str, &str, i32); 4] = [
+    ("-D 10m", "poll-full", 1),
+    ("retry-limit", "retry-7-forever", 0),
+    ("probe -c RC\n", "inline-928", 1),
+    ("-I 928", "inline-928", 1),
+];
 
 /// The commands of a page's examples, each with the output that is shown under it.
 fn examples(page: &str) -> Vec<(String, String)> {
@@ -132,8 +136,7 @@ fn verdicts(text: &str) -> Vec<&str> {
     text.split_whitespace().filter(|word| ["PASS", "FAIL", "NOTE"].contains(word)).collect()
 }
 
-fn run_examples(page: &str) {
-    let mut rig = Rig::new(Backend::Sim);
+fn run_examples(rig: &mut Rig, page: &str) {
     let here = rig.a.scratch().to_owned();
     for (name, script) in STUBS {
         fs::write(here.join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
@@ -147,8 +150,9 @@ fn run_examples(page: &str) {
     for (command, shown) in examples {
         // Those that show their output were run on a host with one port.
         rig.a.profile(&if shown.is_empty() { profile() } else { "roce".into() });
-        let fault = FAULTS.iter().find(|(text, _)| command.contains(text));
-        rig.a.fault(fault.map_or("", |(_, fault)| fault));
+        let found = FAULTS.into_iter().find(|(text, ..)| command.contains(text));
+        let (_, fault, status) = found.unwrap_or_default();
+        rig.a.fault(fault);
         let mut command = command.replace("gpu[01-64]", "gpu[01-02]");
         // A host that is connected to, and not started by ssh, is a server on a local port.
         let connects = command.contains(" node2") && !command.contains("ssh node2");
@@ -159,8 +163,7 @@ fn run_examples(page: &str) {
         let outcome = rig.a.shell(format!("{path}; {command}"));
         // How fast simulated hosts are is chance, and so is whether the mesh finds one slow.
         let judged = command.contains("rdma-mesh") && outcome.stderr.contains("suspect");
-        let status = if judged { outcome.status.code().unwrap().min(1) } else { 0 };
-        outcome.exits(if shown.contains("FAIL") { 1 } else { status });
+        outcome.exits(if judged { outcome.status.code().unwrap().min(1) } else { status });
         if !shown.is_empty() {
             assert_eq!(verdicts(&outcome.stdout), verdicts(&shown), "{command}");
         }
@@ -168,8 +171,8 @@ fn run_examples(page: &str) {
 }
 
 #[test]
-#[ignore = "takes a minute: scripts/test"]
+#[ignore = "takes half a minute: scripts/test"]
 fn the_examples_run() {
     let pages = pages().into_iter().filter(|(name, _)| !name.contains("perftest"));
-    pages.for_each(|(_, page)| run_examples(&page));
+    measuring::in_parallel(&Vec::from_iter(pages), |rig, (_, page)| run_examples(rig, page));
 }

@@ -1,6 +1,11 @@
 //! What the tests of the measuring tools share.
 
-use harness::{Outcome, Record, Rig};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use harness::{Backend, Outcome, Record, Rig};
 
 pub(crate) const BANDWIDTH: [&str; 4] =
     ["rdma-writebw", "rdma-sendbw", "rdma-readbw", "rdma-atomicbw"];
@@ -46,4 +51,19 @@ pub(crate) fn both_fail((near, far): &(Outcome, Outcome), status: i32, texts: &[
         texts.iter().for_each(|text| _ = end.says(text));
         assert_eq!(end.stdout, "");
     }
+}
+
+/// Each case on a fabric of its own, several at once, since most of the time is spent waiting.
+pub(crate) fn in_parallel<T: Sync>(cases: &[T], check: impl Fn(&mut Rig, &T) + Sync) {
+    let (waiting, failures) = (Mutex::new(cases.iter()), AtomicUsize::new(0));
+    let next = || waiting.lock().unwrap().next();
+    let work = || {
+        while let Some(case) = next() {
+            let checked =
+                catch_unwind(AssertUnwindSafe(|| check(&mut Rig::new(Backend::Sim), case)));
+            failures.fetch_add(checked.is_err().into(), Relaxed);
+        }
+    };
+    thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+    assert_eq!(failures.into_inner(), 0, "cases failed");
 }
