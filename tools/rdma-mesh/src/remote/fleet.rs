@@ -151,6 +151,8 @@ impl Fleet {
             self.nodes.iter_mut().for_each(|node| node.launcher.input.send(Kind::Alive, 0, ""));
             self.spoke = Instant::now();
         }
+        // Silence counts up to the last look, so that time spent suspended is no host's fault.
+        let looked = Instant::now();
         self.receive();
         let (mut messages, rails) = (Vec::new(), self.rails());
         for (node, ports) in self.nodes.iter_mut().zip(self.ports.chunks_mut(rails)) {
@@ -162,7 +164,7 @@ impl Fleet {
                     _ => messages.push(message),
                 }
             }
-            node.check(&self.launch);
+            node.check(&self.launch, looked);
         }
         messages
     }
@@ -241,13 +243,13 @@ impl Node {
         }
     }
 
-    fn check(&mut self, launch: &Launch) {
+    fn check(&mut self, launch: &Launch, looked: Instant) {
         let (limit, option) = match self.state {
             State::Starting => (launch.connect_timeout, "--connect-timeout"),
             State::Up => (launch.timeout, "--timeout"),
             _ => return,
         };
-        let (launcher, silence) = (&self.launcher, self.heard.elapsed());
+        let (launcher, silence) = (&self.launcher, looked.saturating_duration_since(self.heard));
         let why = if !launcher.output.is_open() && (!launcher.errors.is_open() || silence > limit) {
             format!("{} ended", launch.via.program())
         } else if silence > limit {
