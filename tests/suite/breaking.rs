@@ -33,6 +33,8 @@ fn a_frozen_peer_is_noticed(rig: &Rig) {
         let outcome = client.wait();
         let said = &outcome.exits(4).says(" posted, ").stderr;
         assert!(said.contains("has been silent for") || said.contains("does not answer"), "{said}");
+        server.signal(Signal::Cont);
+        server.wait().exits(4).says("this process was suspended");
     }
 }
 

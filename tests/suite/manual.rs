@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
-use harness::{Host, Rig, repository};
+use harness::{Host, Rig, binaries, repository};
 
 use crate::measuring;
 
@@ -142,6 +142,7 @@ fn run_examples(rig: &mut Rig, page: &str) {
         fs::write(here.join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
         fs::set_permissions(here.join(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
+    symlink(binaries().join("rdma-writebw"), here.join("ib_write_bw")).unwrap();
     let path = format!("PATH={}:$PATH", harness::quote(&here.to_string_lossy()));
     rig.b.profile(&profile());
     rig.a.profile(&profile()).shell(format!("{path}; {FILES}")).ok();
@@ -153,10 +154,11 @@ fn run_examples(rig: &mut Rig, page: &str) {
         let found = FAULTS.into_iter().find(|(text, ..)| command.contains(text));
         let (_, fault, status) = found.unwrap_or_default();
         rig.a.fault(fault);
-        let mut command = command.replace("gpu[01-64]", "gpu[01-02]");
+        let mut command = command.replace("gpu[01-64]", "gpu[01-02]").replace("-D 10 ", "-D 1 ");
         // A host that is connected to, and not started by ssh, is a server on a local port.
         let connects = command.contains(" node2") && !command.contains("ssh node2");
-        let server = connects.then(|| rig.listen(command.split(' ').next().unwrap()));
+        let server = connects
+            .then(|| rig.listen(command.split(' ').next().unwrap().replace("ib_", "./ib_")));
         if let Some((_, port)) = &server {
             command = command.replace("node2", &format!("127.0.0.1:{port}"));
         }
@@ -173,6 +175,5 @@ fn run_examples(rig: &mut Rig, page: &str) {
 #[test]
 #[ignore = "takes half a minute: scripts/test"]
 fn the_examples_run() {
-    let pages = pages().into_iter().filter(|(name, _)| !name.contains("perftest"));
-    measuring::in_parallel(&Vec::from_iter(pages), |rig, (_, page)| run_examples(rig, page));
+    measuring::in_parallel(&pages(), |rig, (_, page)| run_examples(rig, page));
 }

@@ -142,6 +142,10 @@ impl Watcher {
                 None => facts.push(counts),
             }
         }
+        if self.longest_turn > self.watch.timeout() {
+            let pause = self.longest_turn.as_secs_f64();
+            facts.push(format!("this process was suspended, or kept off the CPU, for {pause:.1}s"));
+        }
         self.read_events();
         let state = self.watch.state();
         let moved = state

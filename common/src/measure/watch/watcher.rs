@@ -44,6 +44,8 @@ pub(super) struct Watcher {
     pub(super) events: Vec<AsyncEvent>,
     warnings: usize,
     pub(super) signal: Option<(i32, Instant)>,
+    /// The longest turn of the loop, which is a heartbeat unless the process was stopped.
+    pub(super) longest_turn: Duration,
 }
 
 /// Runs `session` on a thread of its own and watches it. A failure ends the process from here.
@@ -73,7 +75,7 @@ pub(crate) fn supervise(
         }
     };
     thread::Builder::new().spawn(work).map_err(failed)?;
-    let (reader, decoder, deadlines, events, warnings, signal) = Default::default();
+    let (reader, decoder, deadlines, events, warnings, signal, longest_turn) = Default::default();
     let (last_heard, last_beat) = (Instant::now(), Instant::now());
     let accepted = matches!(invocation.start, Start::Accepted(_));
     Watcher {
@@ -89,14 +91,18 @@ pub(crate) fn supervise(
         events,
         warnings,
         signal,
+        longest_turn,
     }
     .run()
 }
 
 impl Watcher {
     fn run(mut self) -> Result<ExitCode> {
+        let mut last_turn = Instant::now();
         loop {
             let news = self.wait(HEARTBEAT);
+            let turn = std::mem::replace(&mut last_turn, Instant::now()).elapsed();
+            self.longest_turn = self.longest_turn.max(turn);
             let outcome = self.watch.state().outcome.clone();
             let trouble = match outcome {
                 Some(Ok(status)) => match self.signal {
