@@ -117,7 +117,7 @@ impl Drop for Rig {
         if *self.cable_impaired.get_mut() {
             for host in [&self.a, &self.b] {
                 // A neighbour that was sought over a cut cable is remembered as unreachable.
-                host.shell("tc qdisc del dev eth0 root; ip neighbour flush dev eth0 nud all");
+                host.shell("tc qdisc del dev eth0 root; ip neighbour flush dev eth0");
             }
         }
     }

@@ -40,14 +40,14 @@ fn a_frozen_peer_is_noticed(rig: &Rig) {
 
 on!(a_cut_cable_ends_a_driver_that_retries_for_ever: rxe);
 fn a_cut_cable_ends_a_driver_that_retries_for_ever(rig: &Rig) {
+    // Installing netem refuses a few packets, and Soft-RoCE fails a queue pair for that.
+    rig.netem("delay 0ms");
     let (client, server) = running(rig, "rdma-writebw -e -s 1k -t 2 --timeout 8");
     let beside = rig.a.spawn(format!(
         "rdma-sendbw -e -s 1k -t 2 -D 600 --interval 0.1 --timeout 8 --via {}",
         harness::quote(&rig.b.via())
     ));
     beside.wait_for_record();
-    // Soft-RoCE gives up by itself once the kernel has forgotten its neighbour.
-    rig.a.run(format!("ip neighbour change {} dev eth0 nud permanent", rig.b.address())).ok();
     rig.cut_cable();
     client.wait().exits(4).says("cable");
     server.wait().exits(4).says("silent for 8s");

@@ -78,6 +78,8 @@ PartitionName=all Nodes=ALL Default=YES
 on!(runs_in_a_slurm_allocation: rxe_full);
 fn runs_in_a_slurm_allocation(rig: &Rig) {
     fs::write(rig.a.scratch().join("slurm.conf"), SLURM).unwrap();
+    // The other plugin needs systemd; this one is loaded and never used.
+    fs::write(rig.a.scratch().join("cgroup.conf"), "CgroupPlugin=cgroup/v1\n").unwrap();
     rig.a.shell("head -c 64 /dev/urandom >key").ok();
     let configured =
         "env SLURM_CONF=slurm.conf".replace('=', &format!("={}/", rig.a.scratch().display()));
