@@ -185,7 +185,8 @@ fn the_other_flags_meet_perftest(rig: &Rig) {
         "send_lat -e -n 20",
         "send_bw --use-srq -q 2 -n 20",
         "write_bw -l 4 -Q 4 -t 8 -n 20 -s 64",
-        "write_bw --perform_warm_up -n 20 -s 64",
+        // perftest's own warm-up hangs with small messages.
+        "write_bw --perform_warm_up -n 20",
         "send_bw --perform_warm_up -n 20 -s 64",
         "atomic_bw -A CMP_AND_SWAP -n 20",
         "write_bw --reversed -n 20",

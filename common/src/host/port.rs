@@ -188,15 +188,7 @@ impl Port {
         let other_subnet = gid.address.segments()[..4] != to.segments()[..4];
         let global =
             (global || self.attributes.needs_grh || other_subnet).then_some((gid.index, to));
-        Route {
-            port: self.number,
-            lid,
-            global,
-            service_level: 0,
-            traffic_class: 0,
-            hop_limit: u8::MAX,
-            flow_label: 0,
-        }
+        Route { port: self.number, lid, global, service_level: 0, traffic_class: 0, flow_label: 0 }
     }
 
     /// The way from this port to itself through `gid`.

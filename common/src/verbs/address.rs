@@ -22,7 +22,6 @@ pub struct Route {
     pub(crate) global: Option<(u32, Ipv6Addr)>,
     pub(crate) service_level: u8,
     pub(crate) traffic_class: u8,
-    pub(crate) hop_limit: u8,
     pub(crate) flow_label: u32,
 }
 
@@ -37,7 +36,7 @@ impl Route {
             attributes.is_global = 1;
             attributes.grh.dgid.raw = destination.octets();
             attributes.grh.sgid_index = source_index as u8;
-            attributes.grh.hop_limit = self.hop_limit;
+            attributes.grh.hop_limit = u8::MAX;
             attributes.grh.flow_label = self.flow_label;
             attributes.grh.traffic_class = self.traffic_class;
         }

@@ -92,7 +92,6 @@ impl Path {
         Route {
             service_level: plan.given.sl.unwrap_or(0),
             traffic_class: plan.traffic_class.unwrap_or(0),
-            hop_limit: plan.given.hop_limit.unwrap_or(route.hop_limit),
             flow_label: plan.given.flow_label.unwrap_or(route.flow_label),
             ..route
         }

@@ -267,9 +267,6 @@ pub(crate) struct Options {
     /// perftest's: prefer an IPv6 GID
     #[argh(switch, hidden_help)]
     pub(crate) ipv6: bool,
-    /// perftest's: the global header's hop limit
-    #[argh(option, hidden_help, from_str_fn(byte))]
-    pub(crate) hop_limit: Option<u8>,
     /// perftest's: the global header's flow label
     #[argh(option, hidden_help, from_str_fn(flow_label))]
     pub(crate) flow_label: Option<u32>,
@@ -295,7 +292,7 @@ pub(crate) struct Options {
 }
 
 /// The options that describe the test. A client sends these to the far end, which takes no others.
-pub(super) const TEST_OPTIONS: [&str; 48] = [
+pub(super) const TEST_OPTIONS: [&str; 47] = [
     "size",
     "all",
     "iters",
@@ -340,7 +337,6 @@ pub(super) const TEST_OPTIONS: [&str; 48] = [
     "no-check",
     "histogram",
     "margin",
-    "hop-limit",
     "flow-label",
     "disable-pcie-relaxed",
     "cut-to-fit",

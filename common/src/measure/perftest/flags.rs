@@ -52,7 +52,6 @@ pub(super) const FLAGS: &[(char, &str, Meaning)] = &[
     ('S', "sl", Number("sl")),
     (NONE, "tclass", Number("tclass")),
     ('T', "tos", Number("tos")),
-    ('L', "hop_limit", Number("hop-limit")),
     (NONE, "flow_label", Number("flow-label")),
     (NONE, "ipv6", Switch("ipv6")),
     (NONE, "pkey_index", Number("pkey-index")),
@@ -99,6 +98,7 @@ pub(super) const FLAGS: &[(char, &str, Meaning)] = &[
     ('X', "vector", Ignored(true, "completion vector 0 is used")),
     (NONE, "force-link", Ignored(true, "the port says what its link is")),
     (NONE, "wait_destroy", Ignored(true, "the queues are freed at once")),
+    ('L', "hop_limit", Ignored(true, "on RoCE the route sets it, and elsewhere it is 255")),
     (NONE, "disable_numa", Ignored(false, "threads keep to the device's NUMA node")),
 ];
 

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::messages::Outcome;
+use super::pauses;
 use super::peer::Peer;
-use super::wire::SLEEPS;
 use crate::Result;
 use crate::host::Port;
 use crate::measure::plan::{Amount, Plan, Side};
@@ -16,20 +16,6 @@ use crate::verbs::Op;
 const GLANCE: Duration = Duration::from_millis(20);
 /// After this long without a message, those that are missing count as lost.
 const QUIET: Duration = Duration::from_secs(2);
-/// perftest finds no peak in a longer run, and takes at most this long for each pair of messages.
-const PEAK_UP_TO: u64 = 20_000;
-const PEAK_NS: f64 = 25.0;
-
-/// How long perftest may be silent after its traffic, while it works its figures out.
-pub(super) fn reckoning(plan: &Plan, side: Side) -> Duration {
-    let messages = match plan.amount {
-        Amount::Count(count @ ..=PEAK_UP_TO) if !plan.latency && plan.sends(side.other()) => {
-            count * u64::from(plan.qps)
-        }
-        _ => 0,
-    };
-    SLEEPS + Duration::from_nanos(((messages as f64).powi(2) * PEAK_NS) as u64)
-}
 
 /// The far end's sample, as far as this end's shows it.
 fn implied(Run { plan, burst, side, .. }: &Run<'_>, own: &Sample) -> Sample {
@@ -148,7 +134,7 @@ impl Peer<'_> {
         if plan.sends(run.side.other()) && !plan.uses_receives() && !plan.ping_pong() {
             self.wire.follow_traffic(port);
         }
-        run.watch.allowing(reckoning(plan, run.side), || {
+        run.watch.allowing(pauses::reckoning(plan, run.side), || {
             if before {
                 self.barrier()?;
             }

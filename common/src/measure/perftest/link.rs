@@ -168,12 +168,10 @@ fn drop_what_perftest_ignores(tool: Tool, words: &mut Words) {
 /// perftest runs on with these, and so do we, but not in silence.
 fn drop_what_has_no_effect(tool: Tool, words: &mut Words) {
     let is_mtu = |mtu| ["256", "512", "1024", "2048", "4096"].contains(&mtu);
-    let rdma_cm = words.has("rdma-cm");
     let rules = [
         ("mtu", !words.get("mtu").is_none_or(is_mtu), "it is no RDMA MTU, so the ports' is used"),
         ("margin", tool.latency, "a latency test measures the whole of -D"),
-        ("hop-limit", rdma_cm, "rdma_cm chooses it"),
-        ("flow-label", rdma_cm, "rdma_cm chooses it"),
+        ("flow-label", words.has("rdma-cm"), "rdma_cm chooses it"),
     ];
     for (option, _, why) in rules.into_iter().filter(|rule| rule.1) {
         if let Some(value) = words.take(option) {

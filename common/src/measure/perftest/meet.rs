@@ -8,8 +8,9 @@ use socket2::SockRef;
 
 use super::defaults::with_defaults;
 use super::messages::{Key, Parameters};
+use super::pauses;
 use super::peer::Peer;
-use super::wire::{SLEEPS, Wire};
+use super::wire::Wire;
 use crate::host::preference;
 use crate::measure::agree::{self, AddressEntry, Meeting, PortEntry, Table};
 use crate::measure::args::Invocation;
@@ -59,7 +60,7 @@ pub(crate) fn meet<'a>(
     ));
     let mut wire = Wire::new(watch, side, channel);
     let (port, asked) = (&own.ports[place], options.mtu);
-    let (page, mtu, first_key) = watch.allowing(SLEEPS, || {
+    let (page, mtu, first_key) = watch.allowing(pauses::preparing(&plan), || {
         let (page, mtu) = open(&mut wire, port.mtu.min(asked.unwrap_or(u32::MAX)))?;
         if hundredths == WITH_PARAMETERS {
             swap_parameters(&mut wire, Parameters::new(&plan, mtu, port.reads))?;

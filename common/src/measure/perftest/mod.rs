@@ -10,6 +10,7 @@ mod json;
 mod link;
 mod meet;
 mod messages;
+mod pauses;
 mod peer;
 mod preamble;
 mod table;

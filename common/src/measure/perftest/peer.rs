@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::messages::Key;
-use super::wire::{SLEEPS, Wire};
+use super::pauses::{self, SLEEPS};
+use super::wire::Wire;
 use crate::measure::agree::{self, Agreement, Meeting};
 use crate::measure::peer::Frame;
 use crate::measure::plan::{Burst, LaneLayout, Plan, Side, stride};
@@ -179,7 +180,7 @@ impl Partner for Peer<'_> {
                 path.ends.reads.min(far.map_or(u8::MAX.into(), |key| key.reads.clamp(1, 255)));
             reads = plan.given.outs.unwrap_or(most as u8);
         }
-        watch.allowing(SLEEPS, || self.learn_keys(agreement, lanes, reads))?;
+        watch.allowing(pauses::preparing(plan), || self.learn_keys(agreement, lanes, reads))?;
         let (far, Agreement { plan, path, .. }) = (self.keys[0].1, &mut *agreement);
         (path.far_port.lid, path.ends.reads) = (far.lid, path.ends.reads.min(far.reads.max(1)));
         plan.given.outs = plan.given.outs.map(|outs| path.ends.reads.min(outs.into()) as u8);
@@ -207,7 +208,7 @@ impl Partner for Peer<'_> {
             // No barrier follows, and its last WRITE may still need this end.
             self.wire.close(watch.timeout());
         } else {
-            watch.allowing(super::follow::reckoning(plan, side), || self.barrier())?;
+            watch.allowing(pauses::reckoning(plan, side), || self.barrier())?;
             self.wire.close(SLEEPS);
         }
         Ok(None)

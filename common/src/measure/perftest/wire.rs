@@ -17,8 +17,6 @@ use crate::measure::plan::Side;
 use crate::measure::watch::Watch;
 use crate::{Failure, Result, Status, os};
 
-/// perftest sleeps after it connects, and calibrates a clock for each row.
-pub(super) const SLEEPS: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Far more than perftest ever says before it waits for an answer.
 const MAX_UNREAD: usize = 4096;

@@ -7,7 +7,7 @@ use crate::measure::args::Invocation;
 use crate::verbs::{Op, Transport};
 use crate::{Failure, Result};
 
-const EXCLUSIVE: [(&str, &str); 14] = [
+const EXCLUSIVE: [(&str, &str); 13] = [
     ("size", "all"),
     ("iters", "duration"),
     ("iters", "run-infinitely"),
@@ -18,7 +18,6 @@ const EXCLUSIVE: [(&str, &str); 14] = [
     ("verify", "buffer-size"),
     ("mcg", "use-srq"),
     ("rdma-cm", "pkey-index"),
-    ("rdma-cm", "hop-limit"),
     ("rdma-cm", "flow-label"),
     ("margin", "interval"),
     ("margin", "run-infinitely"),
