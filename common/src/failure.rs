@@ -48,7 +48,7 @@ impl DerefMut for Failure {
 }
 
 impl Failure {
-    pub fn new(status: Status, cause: impl Display) -> Self {
+    pub(crate) fn new(status: Status, cause: impl Display) -> Self {
         let (step, evidence, remedy) = Default::default();
         Self(Box::new(Parts { status, step, cause: cause.to_string(), evidence, remedy }))
     }
@@ -92,10 +92,6 @@ impl Failure {
     pub fn remedy(mut self, advice: impl Display) -> Self {
         self.remedy = advice.to_string();
         self
-    }
-
-    pub fn status(&self) -> Status {
-        self.status
     }
 
     /// Everything on one line, for a `detail` field.

@@ -8,8 +8,8 @@ mod select;
 pub(crate) use counters::{COUNTER_COLUMNS, Counters};
 pub(crate) use port::{Address, preference};
 pub use port::{Pcie, Port};
-pub(crate) use select::keep_active;
-pub use select::{active_ports, all_ports};
+pub use select::all_ports;
+pub(crate) use select::{active_ports, keep_active};
 
 use std::path::Path;
 

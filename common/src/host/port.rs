@@ -14,7 +14,7 @@ use crate::verbs::{self, Device, Gid, GidKind, Link, PortAttributes, Route};
 #[non_exhaustive]
 pub struct Port {
     pub device: Arc<Device>,
-    pub number: u8,
+    pub(crate) number: u8,
     pub attributes: PortAttributes,
     pub gids: Vec<Gid>,
 }
@@ -29,8 +29,8 @@ impl fmt::Display for Port {
 /// A PCIe link.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pcie {
-    pub gigatransfers: f64,
-    pub lanes: u32,
+    pub(crate) gigatransfers: f64,
+    pub(crate) lanes: u32,
 }
 
 impl Pcie {
@@ -189,11 +189,6 @@ impl Port {
         let global =
             (global || self.attributes.needs_grh || other_subnet).then_some((gid.index, to));
         Route { port: self.number, lid, global, service_level: 0, traffic_class: 0, flow_label: 0 }
-    }
-
-    /// The way from this port to itself through `gid`.
-    pub fn route_to_itself(&self, gid: &Gid) -> Route {
-        self.route(gid, self.attributes.lid, gid.address, false)
     }
 }
 

@@ -26,7 +26,7 @@ pub fn all_ports(names: &[String]) -> Result<Vec<Port>> {
 }
 
 /// The active ports that `names` select. A name with none is an error, as is having none at all.
-pub fn active_ports(names: &[String]) -> Result<Vec<Port>> {
+pub(crate) fn active_ports(names: &[String]) -> Result<Vec<Port>> {
     if names.len() > 1 {
         names.chunks(1).try_for_each(|name| active_ports(name).map(drop))?;
     }

@@ -11,8 +11,8 @@ pub(crate) use board::Board;
 pub(crate) use net::{interface_addresses, interface_name};
 pub(crate) use process::{affinity, cpu_time, ignore_interrupt, set_affinity};
 pub use process::{detach, pass_descriptor, raise_descriptor_limit, signal_group, terminal_width};
-pub use process::{die_by, die_with_parent, exit_now, hostname, send_signal};
-pub(crate) use process::{inherited_descriptor, locked_memory_limit};
+pub use process::{die_by, die_with_parent, exit_now, hostname};
+pub(crate) use process::{inherited_descriptor, locked_memory_limit, send_signal};
 pub use wait::{Signals, set_nonblocking, wait_readable, wait_writable};
 pub(crate) use wait::{Waker, now_ns};
 

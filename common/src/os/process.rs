@@ -43,7 +43,7 @@ pub fn die_by(signal: i32) -> ! {
 }
 
 /// `child` must not have been waited for, or its number may be another process's.
-pub fn send_signal(child: &Child, signal: i32) {
+pub(crate) fn send_signal(child: &Child, signal: i32) {
     // SAFETY: kill touches no memory of ours.
     unsafe { libc::kill(child.id() as libc::pid_t, signal) };
 }

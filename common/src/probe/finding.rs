@@ -18,7 +18,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(verdict: Verdict, detail: impl Display) -> Self {
+    pub(crate) fn new(verdict: Verdict, detail: impl Display) -> Self {
         Self { verdict, detail: detail.to_string(), trouble: None }
     }
 

@@ -32,7 +32,7 @@ impl Lines {
         Ok(Self { name: name.to_owned(), input, number: 0, after_return: false })
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 

@@ -9,13 +9,13 @@ use super::Domain;
 use super::call::{Result, blank, create, release};
 
 /// The Q_Key of every UD queue pair. It is perftest's, so that the two can talk.
-pub const QKEY: u32 = 0x1111_1111;
+pub(crate) const QKEY: u32 = 0x1111_1111;
 
 /// The bytes before the payload in every UD receive buffer.
 pub const UD_HEADER: u32 = 40;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Route {
+pub(crate) struct Route {
     pub(crate) port: u8,
     pub(crate) lid: u16,
     /// The source GID's index and the destination GID, when packets need a global header.
@@ -56,7 +56,7 @@ unsafe impl Send for AddressHandle {}
 unsafe impl Sync for AddressHandle {}
 
 impl AddressHandle {
-    pub fn new(domain: &Arc<Domain>, route: &Route) -> Result<Arc<Self>> {
+    pub(crate) fn new(domain: &Arc<Domain>, route: &Route) -> Result<Arc<Self>> {
         // SAFETY: the domain is alive, and the attributes outlive the call.
         let call = || unsafe { ibv_create_ah(domain.raw, &mut route.attributes()) };
         let raw = create("ibv_create_ah", format_args!("{route}"), call)?;

@@ -7,7 +7,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Error {
-    pub verb: &'static str,
+    pub(crate) verb: &'static str,
     /// Positive, whichever sign the provider used.
     pub errno: i32,
 }
@@ -49,7 +49,7 @@ impl From<Refused> for Error {
     }
 }
 
-pub enum Call<'a> {
+pub(crate) enum Call<'a> {
     Entered { verb: &'static str, arguments: fmt::Arguments<'a> },
     Returned { verb: &'static str, error: Option<Error> },
 }
@@ -57,7 +57,7 @@ pub enum Call<'a> {
 static OBSERVER: OnceLock<fn(Call<'_>)> = OnceLock::new();
 
 /// Reports every later call to `observer`, except polling and the prebuilt batches' posts.
-pub fn observe(observer: fn(Call<'_>)) {
+pub(crate) fn observe(observer: fn(Call<'_>)) {
     OBSERVER.get_or_init(|| observer);
 }
 

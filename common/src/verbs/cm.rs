@@ -79,7 +79,7 @@ impl Drop for Events {
 }
 
 /// A connection or a group membership, which lasts until this is dropped.
-pub struct Id {
+pub(crate) struct Id {
     raw: *mut rdma_cm_id,
     events: Arc<Events>,
 }
@@ -150,7 +150,7 @@ impl Id {
     }
 
     /// Waits until the connection is up. Connections on one dialer or listener go one at a time.
-    pub fn finish(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<()> {
+    pub(crate) fn finish(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<()> {
         let wanted = [Kind::RDMA_CM_EVENT_ESTABLISHED, Kind::RDMA_CM_EVENT_CONNECT_RESPONSE];
         let event = self.events.expect("rdma_connect", &wanted, limit)?;
         if event.kind == Kind::RDMA_CM_EVENT_ESTABLISHED || self.is_iwarp() {
@@ -217,11 +217,11 @@ fn parameters(qp: &Qp, how: &Connection) -> rdma_conn_param {
     }
 }
 
-pub struct Listener(Id);
+pub(crate) struct Listener(Id);
 
 impl Listener {
     /// Listens on a free port of `address`.
-    pub fn bind(address: SocketAddr, traffic_class: u8) -> Result<Self> {
+    pub(crate) fn bind(address: SocketAddr, traffic_class: u8) -> Result<Self> {
         let id = Id::for_connection(&Events::new()?, traffic_class)?;
         let local = SockAddr::from(address);
         // SAFETY: the id is alive, and the address outlives the call.
@@ -233,13 +233,13 @@ impl Listener {
         Ok(Self(id))
     }
 
-    pub fn port(&self) -> u16 {
+    pub(crate) fn port(&self) -> u16 {
         // SAFETY: the id is alive.
         u16::from_be(unsafe { rdma_get_src_port(self.0.raw) })
     }
 
     /// Waits for a request and answers it with `qp`.
-    pub fn accept(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<Id> {
+    pub(crate) fn accept(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<Id> {
         let events = &self.0.events;
         let request =
             events.expect("rdma_listen", &[Kind::RDMA_CM_EVENT_CONNECT_REQUEST], limit)?;
@@ -253,19 +253,19 @@ impl Listener {
     }
 }
 
-pub struct Dialer {
+pub(crate) struct Dialer {
     events: Arc<Events>,
     from: SocketAddr,
     to: SocketAddr,
 }
 
 impl Dialer {
-    pub fn new(from: SocketAddr, to: SocketAddr) -> Result<Self> {
+    pub(crate) fn new(from: SocketAddr, to: SocketAddr) -> Result<Self> {
         Ok(Self { events: Events::new()?, from, to })
     }
 
     /// Resolves the path and asks the listener for a connection to `qp`.
-    pub fn dial(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<Id> {
+    pub(crate) fn dial(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<Id> {
         let id = Id::for_connection(&self.events, how.route.traffic_class)?;
         let (from, to) = (SockAddr::from(self.from), SockAddr::from(self.to));
         let pointer = |address: &SockAddr| address.as_ptr().cast_mut().cast();

@@ -41,11 +41,11 @@ impl Completion {
     }
 
     #[inline(always)]
-    pub fn qp_number(&self) -> u32 {
+    pub(crate) fn qp_number(&self) -> u32 {
         self.0.qp_num
     }
 
-    pub fn vendor_error(&self) -> u32 {
+    pub(crate) fn vendor_error(&self) -> u32 {
         self.0.vendor_err
     }
 

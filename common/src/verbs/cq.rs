@@ -72,7 +72,7 @@ unsafe impl Send for Cq {}
 unsafe impl Sync for Cq {}
 
 impl Cq {
-    pub fn new(
+    pub(crate) fn new(
         device: &Arc<Device>,
         depth: u32,
         channel: Option<&Arc<Channel>>,
@@ -96,7 +96,7 @@ impl Cq {
 
     /// The provider's return value as it is: negative on an error, and perhaps not true.
     #[inline(always)]
-    pub fn poll(&self, into: &mut [Completion]) -> i32 {
+    pub(crate) fn poll(&self, into: &mut [Completion]) -> i32 {
         // SAFETY: the length passed is the slice's, and `Completion` is an `ibv_wc`.
         unsafe { (self.poll)(self.raw, into.len() as i32, into.as_mut_ptr().cast()) }
     }

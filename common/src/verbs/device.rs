@@ -87,7 +87,7 @@ impl Listed {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Limits {
-    pub qps: u32,
+    pub(crate) qps: u32,
     pub queue_depth: u32,
     pub sges: u32,
     pub cq_depth: u32,
@@ -134,7 +134,7 @@ impl Drop for Context {
 
 pub struct Device {
     context: Context,
-    pub name: String,
+    pub(crate) name: String,
     pub firmware: String,
     pub limits: Limits,
     pub(crate) sysfs: PathBuf,

@@ -16,9 +16,9 @@ pub struct Access(pub(super) u32);
 
 impl Access {
     /// The local device may read, as it always may.
-    pub const SOURCE: Self = Self(0);
+    pub(crate) const SOURCE: Self = Self(0);
     pub const LOCAL_WRITE: Self = Self(1);
-    pub const REMOTE_WRITE: Self = Self(1 | 2);
+    pub(crate) const REMOTE_WRITE: Self = Self(1 | 2);
     pub(crate) const REMOTE_READ: Self = Self(4);
     pub(crate) const REMOTE_ATOMIC: Self = Self(1 | 8);
     /// In the optional range, which a kernel that does not know it ignores.

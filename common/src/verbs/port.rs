@@ -74,7 +74,7 @@ pub struct PortAttributes {
 pub struct Gid {
     pub index: u32,
     pub kind: GidKind,
-    pub address: Ipv6Addr,
+    pub(crate) address: Ipv6Addr,
     pub netdev: Option<String>,
     pub(crate) ifindex: u32,
 }

@@ -47,11 +47,11 @@ impl fmt::Display for Capacity {
 
 #[derive(Clone)]
 pub struct QpSpec {
-    pub domain: Arc<Domain>,
-    pub transport: Transport,
-    pub capacity: Capacity,
-    pub send_cq: Arc<Cq>,
-    pub receive_cq: Arc<Cq>,
+    pub(crate) domain: Arc<Domain>,
+    pub(crate) transport: Transport,
+    pub(crate) capacity: Capacity,
+    pub(crate) send_cq: Arc<Cq>,
+    pub(crate) receive_cq: Arc<Cq>,
     pub srq: Option<Arc<Srq>>,
     /// The `ibv_wr_*` operations to ask for, from [`super::Op::extended_flag`]; 0 for none.
     pub(crate) extended_ops: u64,
@@ -137,7 +137,7 @@ impl Qp {
         Ok(Self { raw, extended, transport, granted, group: None, _parts: Box::new(spec.clone()) })
     }
 
-    pub fn number(&self) -> u32 {
+    pub(crate) fn number(&self) -> u32 {
         // SAFETY: the queue pair is alive.
         unsafe { (*self.raw).qp_num }
     }
@@ -186,7 +186,7 @@ unsafe impl Send for Srq {}
 unsafe impl Sync for Srq {}
 
 impl Srq {
-    pub fn new(domain: &Arc<Domain>, depth: u32) -> Result<Arc<Self>> {
+    pub(crate) fn new(domain: &Arc<Domain>, depth: u32) -> Result<Arc<Self>> {
         let attr = ibv_srq_attr { max_wr: depth, max_sge: 1, srq_limit: 0 };
         let mut wanted = ibv_srq_init_attr { srq_context: null_mut(), attr };
         // SAFETY: the domain is alive, and the attributes outlive the call.

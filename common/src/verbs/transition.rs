@@ -26,12 +26,12 @@ impl Default for Retries {
 /// How to connect, apart from the far queue pair's number.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Connection {
-    pub route: Route,
-    pub mtu: u32,
-    pub retries: Retries,
+pub(crate) struct Connection {
+    pub(crate) route: Route,
+    pub(crate) mtu: u32,
+    pub(crate) retries: Retries,
     /// What the peer may do through this queue pair.
-    pub access: Access,
+    pub(crate) access: Access,
     pub(crate) pkey_index: u16,
     pub(crate) reads_issued: u8,
     pub(crate) reads_served: u8,
@@ -40,7 +40,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(route: Route, mtu: u32, access: Access) -> Self {
+    pub(crate) fn new(route: Route, mtu: u32, access: Access) -> Self {
         let retries = Retries::default();
         let (pkey_index, reads_issued, reads_served, send_psn, receive_psn) = Default::default();
         Self {
@@ -58,7 +58,7 @@ impl Connection {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct QpState(u32);
+pub(crate) struct QpState(u32);
 
 impl std::fmt::Display for QpState {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -71,7 +71,7 @@ impl std::fmt::Display for QpState {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Queried {
-    pub state: QpState,
+    pub(crate) state: QpState,
     pub capacity: Capacity,
     pub(crate) mtu: u32,
     pub(crate) service_level: u8,
@@ -86,7 +86,7 @@ pub(super) fn entering(state: ibv_qp_state::Type) -> ibv_qp_attr {
 
 impl Qp {
     /// Takes a new queue pair to RTS. UD ignores `far_qp` and the route's destination.
-    pub fn connect(&self, how: &Connection, far_qp: u32) -> Result<()> {
+    pub(crate) fn connect(&self, how: &Connection, far_qp: u32) -> Result<()> {
         self.initialise(how)?;
         self.ready_to_receive(how, far_qp)?;
         self.ready_to_send(how)

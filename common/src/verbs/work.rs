@@ -54,7 +54,7 @@ impl Op {
 #[non_exhaustive]
 pub struct Work<'a> {
     pub id: u64,
-    pub op: Op,
+    pub(crate) op: Op,
     pub spans: Vec<Span<'a>>,
     /// Where a write, a read or an atomic acts.
     pub remote: Remote,
