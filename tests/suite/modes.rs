@@ -70,12 +70,12 @@ on!(on_infiniband: sim);
 fn on_infiniband(rig: &mut Rig) {
     rig.a.profile("infiniband");
     rig.b.profile("infiniband");
-    for line in [
-        "rdma-writebw -b",
-        "rdma-sendbw -c UD -x 0",
-        "rdma-sendlat -c UC -S 2",
-        "rdma-atomicbw -A CMP_AND_SWAP -q 3",
+    for (line, counted, count) in [
+        ("rdma-writebw -b", "messages", 40),
+        ("rdma-sendbw -c UD -x 0", "messages", 20),
+        ("rdma-sendlat -c UC -S 2", "samples", 20),
+        ("rdma-atomicbw -A CMP_AND_SWAP -q 3", "messages", 60),
     ] {
-        assert_eq!(agreed(rig, &format!("{line} -n 20 --verify")).len(), 1);
+        assert_eq!(agreed(rig, &format!("{line} -n 20 --verify"))[0].count(counted), count);
     }
 }
