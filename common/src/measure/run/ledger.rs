@@ -18,6 +18,11 @@ pub(super) fn queue_of(id: u64) -> usize {
     ((id & !RECEIVE) >> QUEUE_SHIFT) as usize
 }
 
+#[inline(always)]
+pub(super) fn is_of_first_send_queue(id: u64) -> bool {
+    id <= PLACE
+}
+
 /// The id of a signalled send that completes the messages after `from`, up to and including `to`.
 #[inline(always)]
 pub(super) fn send_id(queue: usize, from: u64, to: u64) -> u64 {

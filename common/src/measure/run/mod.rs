@@ -5,6 +5,7 @@
 //! where an iterator would be left as a call. `scripts/bench instructions` shows what a change costs.
 
 mod credits;
+mod cruise;
 mod explain;
 mod gauge;
 mod histogram;

@@ -34,7 +34,7 @@ pub(super) struct Sender {
     /// pacer allows, and how many there will be.
     pub(super) posted: u64,
     pub(super) completed: u64,
-    allowed: u64,
+    pub(super) allowed: u64,
     total: u64,
     /// `completed` when the pacer was last asked.
     paced_at: u64,
@@ -201,6 +201,14 @@ impl Sender {
         self.accounts[0].completed += completed;
         self.posted += posted;
         self.completed += completed;
+        self.offer_turn(0);
+    }
+
+    #[inline(always)]
+    fn offer_turn(&mut self, queue: usize) {
+        if !std::mem::replace(&mut self.accounts[queue].awaiting_turn, true) {
+            self.turns.push(queue);
+        }
     }
 
     /// Whether the first queue can take one more message.
@@ -284,9 +292,7 @@ impl Sender {
             Ok(count) => count,
             Err(fault) => return Err(unsound(fault, id)),
         };
-        if !std::mem::replace(&mut account.awaiting_turn, true) {
-            self.turns.push(queue);
-        }
+        self.offer_turn(queue);
         self.completed += count;
         if self.checks_returns { self.payload.check(queue, first, count) } else { Ok(()) }
     }
@@ -295,8 +301,6 @@ impl Sender {
     pub(super) fn credit(&mut self, queue: usize, messages: u64) {
         let Some(account) = self.accounts.get_mut(queue) else { return };
         account.credit = account.credit.max(messages);
-        if !std::mem::replace(&mut account.awaiting_turn, true) {
-            self.turns.push(queue);
-        }
+        self.offer_turn(queue);
     }
 }

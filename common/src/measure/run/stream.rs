@@ -78,7 +78,11 @@ impl Worker {
     fn send_all(&mut self, start: u64) -> Result<()> {
         self.sender.iter_mut().for_each(|sender| sender.start_at(start));
         self.gauge.sending.store(true, Relaxed);
+        let cruises = self.can_cruise();
         loop {
+            if cruises {
+                self.cruise()?;
+            }
             let stop = self.is_asked_to_stop();
             let Some(sender) = &mut self.sender else { break };
             if stop {

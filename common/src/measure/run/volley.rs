@@ -146,7 +146,7 @@ impl Worker {
         sender.count(played, completed);
         match outcome {
             Ok(()) | Err(Halt::Called) => {}
-            Err(Halt::Polled(1)) => self.account(1)?,
+            Err(Halt::Polled(1)) => self.account_for_surprise(0, 1)?,
             Err(Halt::Polled(count)) => return Err(bad_count(count, 1, self.outstanding())),
             Err(Halt::Refused(error)) => {
                 return Err(post_refused(error, sender.posted - sender.completed, sender.depth));

@@ -23,7 +23,7 @@ use crate::verbs::{Completion, Op, Outcome};
 use crate::{Failure, Result, os};
 
 /// Completions taken in one poll.
-const POLL: usize = 64;
+pub(super) const POLL: usize = 64;
 /// A provider that writes past the array must not take the ledger with it.
 const POLL_GUARD: usize = 64;
 
@@ -172,9 +172,9 @@ impl Worker {
         self.gauge.enter(Call::Poll);
         let (mut any, mut index) = (false, 0);
         while index < self.lane.cqs.len() {
-            let count = self.lane.cqs[index].poll(&mut self.completions[..POLL]);
+            let count = (*self.lane.cqs)[index].poll(&mut self.completions[..POLL]);
             if count != 0 {
-                self.account(count)?;
+                self.account(0, count)?;
                 any = true;
             }
             index += 1;
@@ -185,15 +185,21 @@ impl Worker {
         Ok(any)
     }
 
+    /// [`Self::account`] for the short cuts, which only need it when something is wrong.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn account_for_surprise(&mut self, index: usize, count: i32) -> Result<()> {
+        self.account(index, count)
+    }
+
+    /// Accounts for the `count` completions of a poll, from `index` on.
     #[inline(always)]
-    pub(super) fn account(&mut self, count: i32) -> Result<()> {
+    fn account(&mut self, mut index: usize, count: i32) -> Result<()> {
         if count as usize > POLL {
             return Err(bad_count(count, POLL, self.outstanding()));
         }
         let completions = &self.completions[..count as usize];
-        let mut index = 0;
-        while index < completions.len() {
-            let (completion, rest) = (&completions[index], &completions[index..]);
+        while let Some((_, rest @ [completion, ..])) = completions.split_at_checked(index) {
             let id = completion.id();
             let accounted = match (&mut self.sender, &mut self.receiver) {
                 _ if completion.outcome() != Outcome::SUCCESS => {
