@@ -21,6 +21,7 @@ declare -A PACKAGES=(
     [deb]='debhelper build-essential'
     [rpm]='rpm'
     [portability]='libc6-dev-arm64-cross'
+    [bench]='perftest valgrind time'
 )
 
 say() { echo "${0##*/}: $*" >&2; }

@@ -1,6 +1,7 @@
 //! Tests of the built binaries, a module a subject. `tests/harness/lib.rs` says how to write one.
 
 mod bandwidth;
+mod bench;
 mod breaking;
 mod completion;
 mod cqprobe;
