@@ -1,6 +1,8 @@
 //! Our tools against Debian's perftest, as its client and as its server.
 
-use harness::{Backend, Outcome, Rig, Signal, on, wait_until};
+use std::time::Duration;
+
+use harness::{Outcome, Rig, Signal, on, wait_until};
 
 use crate::perftesting::Role::{self, Client, Server};
 use crate::perftesting::{TOOLS, close, facing, linked, our_name, row, rows};
@@ -147,9 +149,7 @@ fn matrix(tools: &[&str]) -> Vec<String> {
             let atomic = tool.starts_with("atomic");
             let size = if atomic { "" } else { " -s 1024" };
             lines.extend([format!("{start} -n 20{size}"), format!("{start} -D 2{size}")]);
-            // perftest waits for ever for a lost message, and a guest's socket drops parts of
-            // megabyte ones that nothing paces.
-            if !atomic && transport != "UC" && !mode.contains("-q") {
+            if !atomic && !mode.contains("-q") {
                 let mtu = if transport == "UD" { " -m 1024" } else { "" };
                 lines.push(format!("{start} -a -n 5{mtu}"));
             }
@@ -193,9 +193,6 @@ fn the_other_flags_meet_perftest(rig: &Rig) {
         "write_lat -n 600",
     ];
     in_both_roles(rig, &lines);
-    if rig.backend == Backend::Sim {
-        in_both_roles(rig, &["write_bw -c UC -a -n 5", "send_bw -c UC -a -n 5"]);
-    }
 }
 
 on!(counts_between_perftests_margins: debian);
@@ -287,7 +284,7 @@ fn harmed(rig: &Rig, role: Role, line: &str, harm: Signal) -> Outcome {
     let before = rig.b.packets_received();
     let (server, port) = rig.listen(if role == Server { &ours } else { &perftest });
     let client = rig.connect(if role == Client { &ours } else { &perftest }, port);
-    let limit = std::time::Duration::from_secs(60);
+    let limit = Duration::from_secs(60);
     wait_until("traffic flowed", limit, || rig.b.packets_received() > before + 10);
     let (ours, perftest) = if role == Client { (client, server) } else { (server, client) };
     perftest.signal(harm);
@@ -298,7 +295,9 @@ on!(notices_a_perftest_that_dies: debian);
 fn notices_a_perftest_that_dies(rig: &Rig) {
     for (role, tool) in [(Server, "read_bw"), (Server, "send_bw"), (Client, "write_lat")] {
         let ours = harmed(rig, role, &format!("{tool} -n 10000000"), Signal::Kill);
-        fails(&ours, 4, &["perftest 6.06"]);
+        // An end that sends may hear of it from its device first.
+        let cause = if role == Server { "the far end is gone" } else { "measuring 2 bytes" };
+        fails(&ours, 4, &[cause, "perftest 6.06"]);
     }
 }
 
