@@ -184,3 +184,17 @@ on!(gives_up_on_a_silent_perftest: sim);
 fn gives_up_on_a_silent_perftest(rig: &Rig) {
     told(rig, &[&greeting("6.06")]).says("meeting perftest 6.06").says("stalled").exits(4);
 }
+
+on!(waits_for_a_perftest_that_fills_large_buffers: sim);
+fn waits_for_a_perftest_that_fills_large_buffers(rig: &Rig) {
+    let (client, mut stream) = called_by(rig, "rdma-writebw --timeout 0.2 -a");
+    stream
+        .write_all(&[&greeting("6.06")[..], &[0, 0, 16, 0, 0, 0, 0, 64], b"3\0"].concat())
+        .unwrap();
+    take(&mut stream, OPENING.iter().sum::<usize>() + 108).unwrap();
+    // With small buffers the client would close well within this time.
+    stream.set_read_timeout(Some(Duration::from_secs(4))).unwrap();
+    assert_eq!(stream.read(&mut [0]).map_err(|error| error.kind()), Err(io::ErrorKind::WouldBlock));
+    drop(stream);
+    client.wait().exits(3).says("the far end is gone");
+}
