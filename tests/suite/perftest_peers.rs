@@ -320,7 +320,8 @@ fn outwaits_a_long_run_of_perftests(rig: &mut Rig) {
 
 on!(runs_without_end_beside_perftest: debian);
 fn runs_without_end_beside_perftest(rig: &Rig) {
-    let endless = "--run_infinitely -D 1";
+    // On the simulator, a full queue of large reads can starve the other direction.
+    let endless = "--run_infinitely -D 1 -s 512 -t 4";
     for (ours, perftest, direction) in
         [("rdma-readbw -b", "ib_read_bw -b", "out"), ("rdma-sendbw", "ib_send_bw", "in")]
     {

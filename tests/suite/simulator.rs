@@ -68,14 +68,13 @@ fn perftest_on(rig: &mut Rig, profile: &str, tools: &[&str]) {
     rig.a.run("ibv_devices").ok();
     for tool in tools {
         let size = if tool.starts_with("atomic") { "" } else { "-s 64" };
-        let before = rig.a.packets_sent();
-        let line = format!("ib_{tool} -F -n 200 {size}");
-        let (client, server) = rig.pair(&line, &line);
-        // On a loaded machine perftest may fail to calibrate its clock, after the traffic.
-        if !(client.stderr.clone() + &server.stderr).contains("Correlation coefficient") {
-            server.ok();
-            client.ok().prints(" 200 ");
-        }
+        let (line, mut before) = (format!("ib_{tool} -F -n 200 {size}"), 0);
+        let (client, server) = crate::perftesting::calibrated(|| {
+            before = rig.a.packets_sent();
+            rig.pair(&line, &line)
+        });
+        server.ok();
+        client.ok().prints(" 200 ");
         assert_eq!(rig.a.packets_sent() - before, 200, "{tool}");
     }
 }
