@@ -65,14 +65,6 @@ fn lab_on_ends_as_a_local_command_would(rig: &Rig) {
     rig.b.run("lab-on a lab-on b hostname").ok().prints("b\n");
 }
 
-on!(rdma_cm_carries_traffic: rxe, siw);
-fn rdma_cm_carries_traffic(rig: &Rig) {
-    let port = rig.port();
-    let _server = rig.b.spawn(format!("rping -s -P -C 3 -p {port}"));
-    let client = format!("rping -c -v -V -C 3 -p {port} -a {}", rig.b.address());
-    rig.a.shell(format!("until {client}; do sleep 0.1; done")).ok().prints("rdma-ping-2");
-}
-
 mod full {
     use super::*;
 

@@ -37,7 +37,9 @@ mod full {
         for tool in tools() {
             let size = fs::metadata(prefix.join("bin").join(&tool)).unwrap().len();
             assert!(size < 800_000, "{tool} has {size} bytes");
-            assert!(prefix.join(format!("share/man/man1/{tool}.1.gz")).is_file(), "{tool}");
+            // Whether rpm compresses pages depends on the system that it runs on.
+            let page = |ending| prefix.join(format!("share/man/man1/{tool}.{ending}")).is_file();
+            assert!(page("1.gz") || page("1"), "{tool} has no page");
         }
         assert!(prefix.join("share/zsh").join(zsh_folder).join("_rdma-toolkit").is_file());
         assert!(prefix.join("lib/rdma-toolkit/perftest/ib_write_bw").is_file());
