@@ -135,7 +135,7 @@ take_turns() {
         names+=("$1") contenders+=("$2") figures[$1]=''
         shift 2
     done
-    for ((round = 0; round < ${BENCH_ROUNDS:-9}; round++)); do
+    for ((round = 0; round < ${BENCH_ROUNDS:-15}; round++)); do
         for turn in "${!names[@]}"; do
             # A different one goes first each time.
             turn=$(((turn + round) % ${#names[@]}))

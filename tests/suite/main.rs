@@ -28,5 +28,6 @@ mod plot;
 mod ports;
 mod probing;
 mod rig;
+mod short_cuts;
 mod simulator;
 mod starting;
