@@ -14,6 +14,7 @@ mod ledger;
 mod pacer;
 mod pattern;
 mod payload;
+mod race;
 mod receiver;
 mod sender;
 mod stream;

@@ -6,6 +6,7 @@ use super::explain::{post_refused, unsound};
 use super::ledger::{Fault, SendAccount, queue_of, send_id};
 use super::pacer::Pacer;
 use super::payload::Payload;
+use super::race::Race;
 use super::turns::Turns;
 use crate::measure::plan::{Amount, Batching, Burst, Plan, PostCalls};
 use crate::measure::queues::Lane;
@@ -38,19 +39,6 @@ pub(super) struct Sender {
     total: u64,
     /// `completed` when the pacer was last asked.
     paced_at: u64,
-}
-
-/// Finds out in a warm-up which post calls are cheaper, by the best time a message of each.
-#[derive(Default)]
-struct Race {
-    running: bool,
-    best: [Option<f64>; 2],
-}
-
-impl Race {
-    fn extended_won(&self) -> bool {
-        matches!(self.best, [Some(classic), Some(extended)] if extended < 0.95 * classic)
-    }
 }
 
 impl Sender {
@@ -96,7 +84,7 @@ impl Sender {
             .given
             .post_calls
             .map_or(self.race.extended_won(), |calls| calls == PostCalls::Extended);
-        self.race = Race { running: undecided && burst.warmup, best: [None; 2] };
+        self.race = Race::new(undecided && burst.warmup);
         self.plain = !self.payload.varies()
             && !self.race.running
             && self.batching.list <= self.batching.signal_every;
@@ -269,15 +257,12 @@ impl Sender {
             count as usize * self.requests_per_message,
             send_id(queue, first + done, first + count),
         );
-        if !self.race.running {
+        if !self.race.running || count < self.batching.len().into() {
             return self.batch.post(qp, requests, id, self.extended);
         }
-        self.extended = !self.extended;
         let before = os::now_ns();
-        self.batch.post(qp, requests, id, self.extended)?;
-        let each = (os::now_ns() - before) as f64 / count as f64;
-        let best = &mut self.race.best[usize::from(self.extended)];
-        *best = Some(best.map_or(each, |best| best.min(each)));
+        self.batch.post(qp, requests, id, self.race.extended_is_next())?;
+        self.race.record(os::now_ns() - before);
         Ok(())
     }
 
