@@ -73,8 +73,11 @@ fn check(rig: &mut Rig, (tool, fault, at_client): &(&str, String, bool)) {
     faulty.fault(fault);
     let size = if tool.contains("atomic") { "" } else { "-s 100" };
     let events = if fault.contains("event") || fault.contains("channel") { "-e" } else { "" };
+    // Without --verify the loops take their short cuts, which must be as hard to fool.
+    let spoils_data = ["flip-bit", "inline-"].iter().any(|name| fault.starts_with(name));
+    let verify = if spoils_data || !at_client { "--verify" } else { "" };
     let line =
-        format!("{tool} -n {MESSAGES} {size} {events} --verify --timeout 1 --connect-timeout 3");
+        format!("{tool} -n {MESSAGES} {size} {events} {verify} --timeout 1 --connect-timeout 3");
     let outcome = rig.via(&line);
     assert_right_or_explained(&outcome, &format!("{line} with {fault}"));
     rig.a.wait_until_idle();
