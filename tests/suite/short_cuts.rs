@@ -10,7 +10,7 @@ fn every_round_trip_is_one_sample(rig: &Rig) {
     // Around the ends of a volley, and past the 256 numbers that a WRITE's last byte can carry.
     for tool in LATENCY_TOOLS {
         for count in [2, 33, 65, 300] {
-            let outcome = rig.via(&format!("{tool} -n {count}"));
+            let outcome = rig.via(format!("{tool} -n {count}"));
             assert_eq!(outcome.ok().record().count("samples"), count, "{tool}");
         }
     }
@@ -22,14 +22,14 @@ fn a_device_that_lies_in_mid_run_is_caught(rig: &mut Rig) {
         ("repeat-completion=50", "repeated a completion"),
         ("lose-completion=50", "out of order"),
         ("wrong-id=50", "unknown completion"),
-        ("poll-excess=50", "ibv_poll_cq returned"),
+        ("poll-excess=5", "ibv_poll_cq returned"),
         ("error-completion=21@100", "IBV_WC_GENERAL_ERR"),
         ("fail=post_send:ENOMEM@100", "ibv_post_send"),
     ];
     for (fault, cause) in faults {
         rig.a.fault(fault);
         for line in ["rdma-writebw -s 64 -l 4 -Q 4 -n 4000", "rdma-writelat -n 400"] {
-            rig.via(&format!("{line} --no-check --warmup 0")).exits(4).says(cause);
+            rig.via(format!("{line} --no-check --warmup 0")).exits(4).says(cause);
         }
     }
 }
