@@ -157,10 +157,20 @@ impl SendBatch {
 
     #[inline(always)]
     fn post_lists(&mut self, qp: &Qp, count: usize, extended: bool) -> i32 {
-        if extended { self.post_extended(qp, count) } else { self.post_classic(qp, count) }
+        if extended {
+            return self.post_extended(qp, count);
+        }
+        if count > self.list_len {
+            return self.post_classic(qp, count);
+        }
+        // SAFETY: the queue pair is alive, the list ends in null, and `bad_wr` is only written.
+        unsafe {
+            let Some(post) = (*(*qp.raw).context).ops.post_send else { return libc::EOPNOTSUPP };
+            post(qp.raw, self.requests.at(0), MaybeUninit::uninit().as_mut_ptr())
+        }
     }
 
-    /// Kept out of line so that the loop has the registers to itself.
+    /// Several lists. Kept out of line so that the loop has the registers to itself.
     #[inline(never)]
     fn post_classic(&mut self, qp: &Qp, count: usize) -> i32 {
         let (mut list, raw, step) = (self.requests.at(0), qp.raw, self.list_len);
