@@ -114,6 +114,16 @@ fn intervals_add_up_to_the_whole(rig: &Rig) {
     }
 }
 
+on!(no_interval_follows_the_last_message: sim);
+fn no_interval_follows_the_last_message(rig: &mut Rig) {
+    // Long after the window has closed, this end still waits for the messages that were lost.
+    rig.b.fault("loss=50");
+    let line = "rdma-sendbw -c UD -b -n 50 -s 64 --no-check --warmup 0 --interval 10ms";
+    let records = rig.via(line).ok().records();
+    let times = Vec::from_iter(records.iter().map(|record| record.number("at_s")));
+    assert!(times.is_sorted(), "{times:?}");
+}
+
 on!(verifies_both_ways_with_awkward_queues: sim, rxe, siw);
 fn verifies_both_ways_with_awkward_queues(rig: &Rig) {
     let cases = [

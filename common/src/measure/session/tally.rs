@@ -208,7 +208,10 @@ impl<'a> Tally<'a> {
             if passed > std::mem::replace(&mut self.intervals, passed)
                 && end.saturating_sub(elapsed) > interval / 2
             {
-                self.offer(self.sample(false));
+                let sample = self.sample(false);
+                if self.has_more_after(&sample) {
+                    self.offer(sample);
+                }
             }
             wait = wait.min(interval * (passed + 1) - elapsed);
         }
@@ -237,12 +240,22 @@ impl<'a> Tally<'a> {
         wait
     }
 
+    /// Whether the window was still open at `sample`. The threads say so only some time after it
+    /// has closed, and a sample from then would leave a last interval that runs backwards.
+    fn has_more_after(&self, sample: &Sample) -> bool {
+        let (plan, amount) = (self.run.plan, self.run.burst.amount);
+        let done = if plan.sends(self.run.side) { sample.sent } else { sample.arrived };
+        let finished = matches!(amount, Amount::Count(each) if done >= each * u64::from(plan.qps));
+        !finished && !self.run.watch.is_stopping()
+    }
+
+    /// The time is read before the counts, so work that they lack ends later.
     fn sample(&self, last: bool) -> Sample {
         let nanoseconds = |time: Duration| time.as_nanos() as u64;
         Sample {
+            window_ns: if last { self.run.window.length_ns() } else { nanoseconds(self.elapsed()) },
             sent: self.gauges.iter().map(|gauge| gauge.completed()).sum(),
             arrived: self.gauges.iter().map(|gauge| gauge.arrived()).sum(),
-            window_ns: if last { self.run.window.length_ns() } else { nanoseconds(self.elapsed()) },
             cpu_ns: nanoseconds(os::cpu_time().saturating_sub(self.began.1)),
             wall_ns: nanoseconds(self.began.0.elapsed()),
             counters: self.bursts.setting.path.port.counters().since(self.began.2),
