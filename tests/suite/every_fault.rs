@@ -72,7 +72,11 @@ fn check(rig: &mut Rig, (tool, fault, at_client): &(&str, String, bool)) {
     let faulty = if *at_client && !fault.starts_with("crash") { &mut rig.a } else { &mut rig.b };
     faulty.fault(fault);
     let size = if tool.contains("atomic") { "" } else { "-s 100" };
-    let events = if fault.contains("event") || fault.contains("channel") { "-e" } else { "" };
+    let events = match fault.contains("event") || fault.contains("channel") {
+        true if *tool == "rdma-writelat" => "-e --imm",
+        true => "-e",
+        false => "",
+    };
     // Without --verify the loops take their short cuts, which must be as hard to fool.
     let spoils_data = ["flip-bit", "inline-"].iter().any(|name| fault.starts_with(name));
     let verify = if spoils_data || !at_client { "--verify" } else { "" };
