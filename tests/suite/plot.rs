@@ -172,3 +172,18 @@ fn each_tool_s_own_records_get_their_chart(rig: &Rig) {
         }
     }
 }
+
+#[test]
+fn a_slow_row_names_the_port_that_most_of_its_flows_share() {
+    let mut records = String::from("from,from_device,to,to_device,gbps\n");
+    for (from, to) in (1..=6).flat_map(|from| (1..=6).map(move |to| (from, to))) {
+        // The middle one of n1's slow flows, that to n4, is as slow on the other rail.
+        for (rail, slow) in [("a", from == 1), ("b", (from, to) == (1, 4))] {
+            let gbps = if slow { 10 + to } else { 400 };
+            if from != to {
+                records += &format!("n{from},{rail},n{to},{rail},{gbps}\n");
+            }
+        }
+    }
+    Host::plain().command("rdma-plot").input(records).run().ok().prints("< from n1 a: 14\n");
+}

@@ -1,6 +1,6 @@
 //! A mesh as a heat map: a row for each host that flows go from, a column for each that they go to.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use common::record::Row;
 use common::text::printable;
@@ -204,6 +204,19 @@ impl Mesh {
         by_host.into_iter().map(middle).collect()
     }
 
+    /// The device that most of each host's slow flows use, from (`end` 0) or to (1) it.
+    fn slow_devices(&self, end: usize, median: f32) -> Vec<usize> {
+        let mut counts = vec![BTreeMap::<u32, u32>::new(); self.hosts.0.len()];
+        for flow in self.flows.iter().filter(|flow| shade(flow, median) >= SLOW) {
+            *counts[flow.hosts[end] as usize].entry(flow.devices[end]).or_default() += 1;
+        }
+        let commonest = |counts: BTreeMap<_, _>| counts.into_iter().max_by_key(|entry| entry.1);
+        counts
+            .into_iter()
+            .map(|counts| commonest(counts).map_or(0, |entry| entry.0 as usize))
+            .collect()
+    }
+
     /// The median of the rows' medians, which one bad host in three does not move.
     fn median(&self) -> Option<f32> {
         let rows = self.middles(0).into_iter().flatten().filter(|flow| flow.merit >= 0.0);
@@ -223,10 +236,11 @@ impl Mesh {
             shades[row * names.len() + column] = Some(shade(flow, median) as u8);
         }
         let middles = [self.middles(0), self.middles(1)];
+        let slow_devices = [0, 1].map(|end| self.slow_devices(end, median));
         let remark = |&host: &usize| {
             let side = |(end, word)| {
                 let flow = middles.get::<usize>(end)?[host].filter(|f| shade(f, median) >= SLOW)?;
-                let device = &devices[flow.devices[end] as usize];
+                let device = &devices[slow_devices[end][host]];
                 let result = if flow.merit < 0.0 { "failed".into() } else { figure(flow.merit) };
                 Some(format!("{word} {} {device}", names[host]).trim().to_owned() + ": " + &result)
             };
