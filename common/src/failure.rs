@@ -1,4 +1,7 @@
 //! The one form that every failure takes: step, cause, evidence and remedy.
+//!
+//! Those four are words for people. Code that must react to a failure reads its [`Status`] and its
+//! `Kind`, so that a message can be reworded without changing what a tool does.
 
 use std::fmt::{self, Display};
 use std::ops::{Deref, DerefMut};
@@ -17,6 +20,16 @@ pub enum Status {
     Broke = 4,
 }
 
+/// The failures that some code treats apart from the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Other,
+    /// Nothing moved for as long as the timeout allows.
+    Stall,
+    /// libibverbs lists the device, but cannot open it.
+    CannotOpenDevice,
+}
+
 /// One word, since nearly every function can return one.
 #[derive(Clone, Debug)]
 pub struct Failure(Box<Parts>);
@@ -25,6 +38,7 @@ pub struct Failure(Box<Parts>);
 #[derive(Clone, Debug)]
 pub struct Parts {
     pub(crate) status: Status,
+    pub(crate) kind: Kind,
     pub(crate) step: String,
     pub(crate) cause: String,
     pub(crate) evidence: Vec<String>,
@@ -49,13 +63,23 @@ impl DerefMut for Failure {
 
 impl Failure {
     pub(crate) fn new(status: Status, cause: impl Display) -> Self {
-        let (step, evidence, remedy) = Default::default();
-        Self(Box::new(Parts { status, step, cause: cause.to_string(), evidence, remedy }))
+        Self(Box::new(Parts {
+            status,
+            kind: Kind::Other,
+            step: String::new(),
+            cause: cause.to_string(),
+            evidence: Vec::new(),
+            remedy: String::new(),
+        }))
     }
 
-    /// The same failure, with some of its parts changed.
-    pub(crate) fn edited(mut self, edit: impl FnOnce(&mut Parts)) -> Self {
-        edit(&mut self.0);
+    pub(crate) fn of_kind(mut self, kind: Kind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    pub(crate) fn with_status(mut self, status: Status) -> Self {
+        self.status = status;
         self
     }
 
@@ -96,9 +120,12 @@ impl Failure {
 
     /// Everything on one line, for a `detail` field.
     pub fn one_line(&self) -> String {
-        let parts = [self.headline()].into_iter().chain(self.evidence.iter().cloned());
-        let parts = parts.chain(Some(self.remedy.clone()).filter(|remedy| !remedy.is_empty()));
-        printable(&parts.collect::<Vec<_>>().join("; "))
+        let mut parts = vec![self.headline()];
+        parts.extend(self.evidence.iter().cloned());
+        if !self.remedy.is_empty() {
+            parts.push(self.remedy.clone());
+        }
+        printable(&parts.join("; "))
     }
 
     pub(crate) fn headline(&self) -> String {
@@ -125,3 +152,11 @@ impl Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+/// File and process I/O says what it was doing through anyhow's context. Unless it wraps a
+/// [`Failure`], such an error means that the tool could not start.
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::could_not_start(format_args!("{error:#}")))
+    }
+}

@@ -1,8 +1,35 @@
-//! Text for people, on standard error.
+//! Text for people: messages on standard error, and the names of things.
+//!
+//! Much of what the tools print came from a peer, a driver or a file. [`printable`] is the one
+//! place that makes such text harmless to a terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
+
+/// Gives an enum its names: `Display`, and a `FromStr` that ignores case and lists the choices.
+macro_rules! names {
+    ($kind:ident { $($variant:ident = $name:literal),+ $(,)? }) => {
+        impl std::fmt::Display for $kind {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $name),+ })
+            }
+        }
+
+        impl std::str::FromStr for $kind {
+            type Err = String;
+
+            fn from_str(text: &str) -> std::result::Result<Self, String> {
+                $(if text.eq_ignore_ascii_case($name) { return Ok(Self::$variant); })+
+                Err(format!("expected one of {}", [$($name),+].join(", ")))
+            }
+        }
+    };
+}
+pub(crate) use names;
+
+/// The second field of a warning's line: `PROGRAM: warning: TEXT`.
+const WARNING_TAG: &str = "warning";
 
 static PROGRAM: OnceLock<&'static str> = OnceLock::new();
 
@@ -21,7 +48,14 @@ pub fn say(message: impl Display) {
 }
 
 pub fn warn(message: impl Display) {
-    say(format_args!("warning: {}", printable(&message.to_string())));
+    say(format_args!("{WARNING_TAG}: {}", printable(&message.to_string())));
+}
+
+/// The text that [`warn`] was given, if it wrote `line`. An agent of rdma-mesh passes a tool's
+/// standard error on as it is, so the form of that line is a part of the agent protocol.
+pub fn decode_warning(line: &str) -> Option<&str> {
+    let mut fields = line.splitn(3, ": ").skip(1);
+    if fields.next()? == WARNING_TAG { fields.next() } else { None }
 }
 
 /// `text` without anything that could steer a terminal or start a new line.

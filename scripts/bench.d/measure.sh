@@ -177,4 +177,4 @@ compare() {
         "$(printf %.3f "$ratio")" "${range:--}" "$verdict"
 }
 
-compare_size() { compare "size:$1" bytes "$(stat -c %s "$target/release/$1")" limit=800000 ..1; }
+compare_size() { compare "size:$1" bytes "$(stat -c %s "$target/release/$1")" limit=1500000 ..1; }

@@ -1,9 +1,14 @@
-//! The spellings that getopt allows and argh does not: `-s64`, `--size=64`, `-ab`, `_` for `-`.
+//! Splitting a command line in any of getopt's spellings: `-s64`, `--size=64`, `-ab`.
+//!
+//! lexopt finds the words. This adds what the toolkit allows beyond it: `_` for `-`, either case,
+//! and under perftest's names any unambiguous beginning of a long name.
+
+use lexopt::{Arg, Parser};
 
 use crate::text::join;
 use crate::{Failure, Result};
 
-const UNKNOWN: &str = "there is no option ";
+const TYPOGRAPHIC_DASHES: [char; 5] = ['\u{2010}', '\u{2011}', '\u{2013}', '\u{2014}', '\u{2212}'];
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Flag {
@@ -20,82 +25,100 @@ pub(crate) enum Word {
     Operand(String),
 }
 
-/// Splits `words` into options and operands. Values, and words after `--`, are never changed.
-/// With `prefixes`, any unambiguous beginning of a long name stands for it.
-pub(crate) fn split(words: &[String], flags: &[Flag], prefixes: bool) -> Result<Vec<Word>> {
-    let mut found = Vec::new();
-    let mut rest = words.iter();
-    while let Some(word) = rest.next() {
-        if word == "--" {
-            found.extend(rest.by_ref().cloned().map(Word::Operand));
-        } else if let Some(long) = word.strip_prefix("--") {
-            let (name, value) = long.split_once('=').map_or((long, None), |(n, v)| (n, Some(v)));
-            found.push(with_value(by_name(name, flags, prefixes)?, value, &mut rest)?);
-        } else if let Some(letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()) {
-            for (at, letter) in letters.char_indices() {
-                let flag = flags.iter().find(|flag| flag.short == Some(letter));
-                let flag = flag.ok_or_else(|| unknown(&format!("-{letter}"), None))?;
-                let tail = &letters[at + letter.len_utf8()..];
-                let value = Some(tail).filter(|tail| flag.takes_value && !tail.is_empty());
-                found.push(with_value(flag, value, &mut rest)?);
-                if flag.takes_value {
-                    break;
+/// The options of one command line.
+pub(crate) struct Syntax<'a> {
+    pub(crate) flags: &'a [Flag],
+    /// Whether any unambiguous beginning of a long name stands for it.
+    pub(crate) allows_prefixes: bool,
+    /// A better refusal of an unknown option, which it is given as it was typed.
+    pub(crate) explain_unknown: fn(&str) -> Option<Failure>,
+}
+
+impl<'a> Syntax<'a> {
+    pub(crate) fn new(flags: &'a [Flag]) -> Self {
+        Self { flags, allows_prefixes: false, explain_unknown: |_| None }
+    }
+
+    /// Splits `words` into options and operands. Values, and words after `--`, are never changed.
+    pub(crate) fn split(&self, words: &[String]) -> Result<Vec<Word>> {
+        let mut parser = Parser::from_args(words);
+        parser.set_short_equals(false);
+        let mut found = Vec::new();
+        loop {
+            if let Some(mut rest) = parser.try_raw_args() {
+                if rest.next_if(|word| word == "--").is_some() {
+                    found.extend(rest.map(|word| Word::Operand(text_of(&word))));
+                    return Ok(found);
                 }
             }
-        } else if word.starts_with(['\u{2010}', '\u{2011}', '\u{2013}', '\u{2014}', '\u{2212}']) {
-            let cause = format!("'{word}' starts with a typographic dash; type a plain -");
-            return Err(Failure::usage(cause));
-        } else {
-            found.push(Word::Operand(word.clone()));
+            found.push(match parser.next().map_err(Failure::usage)? {
+                None => return Ok(found),
+                Some(Arg::Value(word)) => operand(text_of(&word))?,
+                Some(Arg::Short(letter)) => with_value(self.by_letter(letter)?, &mut parser)?,
+                Some(Arg::Long(name)) => {
+                    let flag = self.by_name(name)?;
+                    if !flag.takes_value && parser.optional_value().is_some() {
+                        return Err(Failure::usage(format!("--{} takes no value", flag.long)));
+                    }
+                    with_value(flag, &mut parser)?
+                }
+            });
         }
     }
-    Ok(found)
-}
 
-fn by_name<'a>(typed: &str, flags: &'a [Flag], prefixes: bool) -> Result<&'a Flag> {
-    let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
-    let name = fold(typed);
-    if let Some(flag) = flags.iter().find(|flag| fold(flag.long) == name) {
-        return Ok(flag);
+    fn by_letter(&self, letter: char) -> Result<&'a Flag> {
+        let flag = self.flags.iter().find(|flag| flag.short == Some(letter));
+        flag.ok_or_else(|| self.unknown(&format!("-{letter}"), &[]))
     }
-    let mut begun: Vec<_> =
-        flags.iter().filter(|flag| fold(flag.long).starts_with(&name)).collect();
-    if prefixes && begun.iter().any(|flag| flag.long.starts_with(typed)) {
-        begun.retain(|flag| flag.long.starts_with(typed));
-    }
-    let choices = || join(begun.iter().map(|flag| format!("--{}", flag.long)), " or ");
-    match begun[..] {
-        [flag] if prefixes => Ok(flag),
-        _ => Err(unknown(&format!("--{typed}"), (1..=4).contains(&begun.len()).then(choices))),
-    }
-}
 
-fn unknown(option: &str, choices: Option<String>) -> Failure {
-    let hint =
-        choices.map_or("--help lists them".into(), |choices| format!("did you mean {choices}?"));
-    Failure::usage(format!("{UNKNOWN}{option}; {hint}"))
-}
-
-/// The option as it was typed, if `failure` is that there is no such option.
-pub(crate) fn unknown_option(failure: &Failure) -> Option<&str> {
-    failure.cause.strip_prefix(UNKNOWN)?.split(';').next()
-}
-
-fn with_value(
-    flag: &Flag,
-    joined: Option<&str>,
-    rest: &mut std::slice::Iter<String>,
-) -> Result<Word> {
-    let wrong = |why| Failure::usage(format!("--{} {why}", flag.long));
-    let value = match (flag.takes_value, joined) {
-        (true, Some(value)) => Some(value.to_owned()),
-        (true, None) => {
-            Some(rest.next().ok_or_else(|| wrong("needs a value; see --help"))?.clone())
+    fn by_name(&self, typed: &str) -> Result<&'a Flag> {
+        let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
+        let name = fold(typed);
+        if let Some(flag) = self.flags.iter().find(|flag| fold(flag.long) == name) {
+            return Ok(flag);
         }
-        (false, Some(_)) => return Err(wrong("takes no value")),
-        (false, None) => None,
-    };
-    Ok(Word::Option(flag.long, value))
+        let mut begun: Vec<_> =
+            self.flags.iter().filter(|flag| fold(flag.long).starts_with(&name)).collect();
+        if self.allows_prefixes && begun.iter().any(|flag| flag.long.starts_with(typed)) {
+            begun.retain(|flag| flag.long.starts_with(typed));
+        }
+        match begun[..] {
+            [flag] if self.allows_prefixes => Ok(flag),
+            _ => Err(self.unknown(&format!("--{typed}"), &begun)),
+        }
+    }
+
+    fn unknown(&self, typed: &str, likely: &[&Flag]) -> Failure {
+        (self.explain_unknown)(typed).unwrap_or_else(|| {
+            let choices = join(likely.iter().map(|flag| format!("--{}", flag.long)), " or ");
+            let hint = match likely.len() {
+                1..=4 => format!("did you mean {choices}?"),
+                _ => "--help lists them".to_owned(),
+            };
+            Failure::usage(format!("there is no option {typed}; {hint}"))
+        })
+    }
+}
+
+/// The words were text when lexopt was given them.
+fn text_of(word: &std::ffi::OsStr) -> String {
+    word.to_string_lossy().into_owned()
+}
+
+fn operand(word: String) -> Result<Word> {
+    if word.starts_with(TYPOGRAPHIC_DASHES) {
+        let cause = format!("'{word}' starts with a typographic dash; type a plain -");
+        return Err(Failure::usage(cause));
+    }
+    Ok(Word::Operand(word))
+}
+
+fn with_value(flag: &Flag, parser: &mut Parser) -> Result<Word> {
+    if !flag.takes_value {
+        return Ok(Word::Option(flag.long, None));
+    }
+    let missing = |_| Failure::usage(format!("--{} needs a value; see --help", flag.long));
+    Ok(Word::Option(flag.long, Some(text_of(&parser.value().map_err(missing)?))))
 }
 
 #[cfg(test)]
@@ -139,7 +162,11 @@ mod tests {
             let operand = noise(&mut random);
             words.extend(["--".into(), operand.clone()]);
             expected.push(Word::Operand(operand));
-            assert_eq!(split(&words, &FLAGS, false).unwrap(), expected, "seed {seed}: {words:?}");
+            assert_eq!(
+                Syntax::new(&FLAGS).split(&words).unwrap(),
+                expected,
+                "seed {seed}: {words:?}"
+            );
         }
     }
 
@@ -148,7 +175,8 @@ mod tests {
         for seed in 0..20_000 {
             let mut random = fastrand::Rng::with_seed(seed);
             let words: Vec<_> = (0..random.usize(..5)).map(|_| noise(&mut random)).collect();
-            if let Err(failure) = split(&words, &FLAGS, random.bool()) {
+            let syntax = Syntax { allows_prefixes: random.bool(), ..Syntax::new(&FLAGS) };
+            if let Err(failure) = syntax.split(&words) {
                 assert_eq!(failure.status, crate::Status::Usage, "seed {seed}");
                 assert_eq!(failure.to_string().lines().count(), 1, "seed {seed}");
             }
@@ -158,6 +186,6 @@ mod tests {
     #[test]
     fn letters_bundle_until_one_takes_a_value() {
         let expected = [Word::Option("all", None), Word::Option("size", Some("a4".into()))];
-        assert_eq!(split(&["-asa4".into()], &FLAGS, false).unwrap(), expected);
+        assert_eq!(Syntax::new(&FLAGS).split(&["-asa4".into()]).unwrap(), expected);
     }
 }

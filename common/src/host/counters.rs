@@ -1,6 +1,9 @@
 //! The port counters that explain a slow result. They cover the whole port, not one test.
 
-use super::{Port, read};
+use std::path::PathBuf;
+
+use super::port::Port;
+use super::sysfs::{entries, read};
 
 /// Each column, and the counters whose sum it is. Drivers name them differently, and each has
 /// only its own: these are mlx5's, rxe's, bnxt_re's and irdma's.
@@ -66,11 +69,20 @@ impl Port {
         self.counter("hw_counters/rcvd_pkts").or(count)
     }
 
-    pub(crate) fn counters(&self) -> Counters {
-        let present = super::entries(&self.folder().join("hw_counters"));
+    pub(crate) fn counter_files(&self) -> CounterFiles {
+        CounterFiles(self.folder().join("hw_counters"))
+    }
+}
+
+/// Where a port's counters are. It does not keep the device open.
+pub(crate) struct CounterFiles(PathBuf);
+
+impl CounterFiles {
+    pub(crate) fn read(&self) -> Counters {
+        let present = entries(&self.0);
         Counters(COUNTER_COLUMNS.map(|(_, names)| {
             let names = present.iter().filter(|name| names.contains(&name.as_str()));
-            let values = names.filter_map(|name| self.counter(&format!("hw_counters/{name}")));
+            let values = names.filter_map(|name| read(&self.0.join(name))?.parse().ok());
             values.reduce(u64::wrapping_add)
         }))
     }

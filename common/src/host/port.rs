@@ -5,8 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{entries, read};
-use crate::order::sort_by_key;
+use super::sysfs::{entries, read};
 use crate::os;
 use crate::verbs::{self, Device, Gid, GidKind, Link, PortAttributes, Route};
 
@@ -174,7 +173,7 @@ impl Port {
                 found.extend(sockets.into_iter().flatten().map(Some).map(address));
             }
         }
-        sort_by_key(&mut found, |address| preference(address.gid.kind, address.ip()));
+        found.sort_by_key(|address| preference(address.gid.kind, address.ip()));
         found
     }
 

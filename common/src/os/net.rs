@@ -1,44 +1,29 @@
-//! Network interfaces and their addresses.
+//! The network interfaces of this namespace, and their addresses.
 
-use std::ffi::CStr;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::ptr;
+use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
+
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::if_indextoname;
 
 pub(crate) fn interface_name(index: u32) -> Option<String> {
-    let mut name = [0; libc::IF_NAMESIZE];
-    // SAFETY: the buffer has the size that the call requires.
-    let found = unsafe { libc::if_indextoname(index, name.as_mut_ptr()) };
-    (!found.is_null()).then(|| super::c_text(&name))
+    let name = if_indextoname(index).ok()?.into_string().ok()?;
+    // nix gives an empty name for an index that does not exist.
+    if name.is_empty() { None } else { Some(name) }
 }
 
 /// The addresses of one interface, with port 0. A link-local one carries its scope.
 pub(crate) fn interface_addresses(interface: &str) -> Vec<SocketAddr> {
-    let mut list = ptr::null_mut();
     let mut found = Vec::new();
-    // SAFETY: the list is read only between getifaddrs and freeifaddrs, and each address is read
-    // as the type that its family names.
-    unsafe {
-        if libc::getifaddrs(&mut list) != 0 {
-            return found;
+    for entry in getifaddrs().into_iter().flatten() {
+        let Some(address) = entry.address else { continue };
+        if entry.interface_name != interface {
+            continue;
         }
-        let mut next = list;
-        while let Some(entry) = next.as_ref() {
-            next = entry.ifa_next;
-            let named = CStr::from_ptr(entry.ifa_name).to_bytes() == interface.as_bytes();
-            match entry.ifa_addr.as_ref().filter(|_| named).map(|a| i32::from(a.sa_family)) {
-                Some(libc::AF_INET) => {
-                    let v4 = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
-                    found.push((Ipv4Addr::from(v4.sin_addr.s_addr.to_ne_bytes()), 0).into());
-                }
-                Some(libc::AF_INET6) => {
-                    let v6 = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
-                    let address = v6.sin6_addr.s6_addr.into();
-                    found.push(SocketAddrV6::new(address, 0, 0, v6.sin6_scope_id).into());
-                }
-                _ => {}
-            }
+        if let Some(v4) = address.as_sockaddr_in() {
+            found.push(SocketAddrV4::new(v4.ip(), 0).into());
+        } else if let Some(v6) = address.as_sockaddr_in6() {
+            found.push(SocketAddrV6::new(v6.ip(), 0, 0, v6.scope_id()).into());
         }
-        libc::freeifaddrs(list);
     }
     found
 }

@@ -1,23 +1,26 @@
 //! Starting a child process for one job, and watching it until it ends, hangs or crashes.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::job::{self, Job, Message};
-use super::patience::{LONGEST_STEP, Patience};
-use super::{Finding, Shared, until};
-use crate::os::{self, Board, Signals};
+use anyhow::Context;
+
+use super::finding::Finding;
+use super::job::{self, Job};
+use super::message::Message;
+use super::options::Shared;
+use super::trace::StatusPage;
+use super::wait::until;
+use crate::control::line::take_lines;
+use crate::os::{self, Signals};
+use crate::supervise::{HangDetector, LONGEST_STEP};
 use crate::text::{printable, say};
+use crate::verbs::CallMarker;
 use crate::{Failure, Result};
 
-/// Allowed on top of `--timeout` outside any verbs call, as when the child is starting.
-const SLACK: Duration = Duration::from_secs(10);
-/// Allowed for a call whatever `--timeout` says, since the child may be waiting for a processor.
-const LEAST_FOR_A_CALL: Duration = Duration::from_secs(1);
 /// A process that is stuck in the kernel may never die.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
 
@@ -38,39 +41,17 @@ pub(super) struct Ended {
     pub(super) signal: Option<i32>,
 }
 
-/// Tells when a board's writer has stopped.
-pub(super) struct Pulse {
-    beats: u64,
-    quiet: Patience,
-}
-
-impl Pulse {
-    pub(super) fn new() -> Self {
-        Self { beats: 0, quiet: Patience::new() }
-    }
-
-    pub(super) fn has_stopped(&mut self, board: &Board, timeout: Duration) -> bool {
-        let in_a_call = !board.call.get().is_empty();
-        let beats = board.beats.load(Relaxed);
-        if beats != self.beats {
-            *self = Self { beats, quiet: Patience::new() };
-        }
-        self.quiet.spent()
-            >= if in_a_call { timeout.max(LEAST_FOR_A_CALL) } else { timeout + SLACK }
-    }
-}
-
 struct Running {
     process: Child,
     output: ChildStdout,
     unread: Vec<u8>,
-    board: Board,
+    page: StatusPage,
     ended: Ended,
     done: bool,
 }
 
 pub(super) fn run(job: &Job, shared: &Shared, signals: &Signals) -> Result<Ended> {
-    let failed = |error| Failure::could_not_start(error).during("starting a process for a probe");
+    let failed = |error| Failure::from(error).during("starting a process for a probe");
     let mut child = Running::start(job).map_err(failed)?;
     child.watch(shared, signals).map_err(failed)?;
     let _ = child.process.kill();
@@ -79,33 +60,35 @@ pub(super) fn run(job: &Job, shared: &Shared, signals: &Signals) -> Result<Ended
 }
 
 impl Running {
-    fn start(job: &Job) -> io::Result<Self> {
-        let (board, file) = Board::new()?;
+    fn start(job: &Job) -> anyhow::Result<Self> {
+        let (page, file) = StatusPage::new()?;
         let mut arguments = std::env::args_os();
-        let mut command = Command::new(std::env::current_exe()?);
+        let program = std::env::current_exe().context("finding this program")?;
+        let mut command = Command::new(&program);
         command.arg0(arguments.next().unwrap_or_default()).args(arguments);
         command.env(job::VARIABLE, job.encode()).stdin(file).stdout(Stdio::piped());
         os::die_with_parent(&mut command);
         os::ignore_interrupt(&mut command);
-        let mut process = command.spawn()?;
-        let output = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        os::set_nonblocking(output.as_fd())?;
+        let mut process =
+            command.spawn().with_context(|| format!("running {}", program.display()))?;
+        let output = process.stdout.take().context("it has no pipe")?;
+        os::set_nonblocking(output.as_fd()).context("preparing its pipe")?;
         let ended = Ended { finding: None, columns: Vec::new(), signal: None };
-        Ok(Self { process, output, unread: Vec::new(), board, ended, done: false })
+        Ok(Self { process, output, unread: Vec::new(), page, ended, done: false })
     }
 
-    fn watch(&mut self, shared: &Shared, signals: &Signals) -> io::Result<()> {
-        let (mut pulse, mut open) = (Pulse::new(), true);
+    fn watch(&mut self, shared: &Shared, signals: &Signals) -> anyhow::Result<()> {
+        let (mut detector, mut open) = (HangDetector::new(), true);
         loop {
             let sources = [signals.as_fd(), self.output.as_fd()];
             os::wait_readable(&sources[..1 + usize::from(open)], LONGEST_STEP);
             self.ended.signal = signals.take();
-            let exit = self.process.try_wait()?;
+            let exit = self.process.try_wait().context("waiting for it")?;
             open = self.read(shared.verbose);
             if self.done || self.ended.signal.is_some() {
                 return Ok(());
             }
-            let stopped = pulse.has_stopped(&self.board, shared.timeout);
+            let stopped = detector.has_stopped(self.marker(), shared.timeout);
             self.ended.finding = Some(match exit {
                 Some(status) => self.died(status),
                 None if stopped => self.hung(shared.timeout),
@@ -118,8 +101,7 @@ impl Running {
     /// Takes in what the child has written, and says whether more may come.
     fn read(&mut self, verbose: bool) -> bool {
         let open = self.output.read_to_end(&mut self.unread).is_err();
-        let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-        let lines: Vec<u8> = self.unread.drain(..whole).collect();
+        let lines = take_lines(&mut self.unread).concat();
         for line in String::from_utf8_lossy(&lines).lines().filter(|line| !line.is_empty()) {
             match Message::parse(line) {
                 Some(Message::Column(name, value)) => self.ended.columns.push((name, value)),
@@ -134,19 +116,26 @@ impl Running {
         open
     }
 
+    fn marker(&self) -> &CallMarker {
+        let (marker, _) = &*self.page;
+        marker
+    }
+
     fn hung(&self, timeout: Duration) -> Finding {
-        match self.board.call.get().as_str() {
-            "" => Failure::broke("a probe's process stopped running").into(),
-            call => self.fail(format!("hung: {call} did not return in {timeout:?}")),
+        match self.marker().current() {
+            None => Failure::broke("a probe's process stopped running").into(),
+            Some(call) => self.fail(format!("hung: {call} did not return in {timeout:?}")),
         }
     }
 
     fn died(&self, status: ExitStatus) -> Finding {
         let crash = CRASHES.iter().find(|(signal, _)| status.signal() == Some(*signal));
-        match (crash, self.board.call.get().as_str()) {
-            (Some((_, name)), "") => self.fail(format!("crashed with {name} between verbs calls")),
-            (Some((_, name)), call) => self.fail(format!("crashed with {name} in {call}")),
-            (None, call) if !call.is_empty() && status.code().is_some() => {
+        match (crash, self.marker().current()) {
+            (Some((_, name)), None) => {
+                self.fail(format!("crashed with {name} between verbs calls"))
+            }
+            (Some((_, name)), Some(call)) => self.fail(format!("crashed with {name} in {call}")),
+            (None, Some(call)) if status.code().is_some() => {
                 self.fail(format!("{call} ended the process ({status})"))
             }
             (None, _) => Failure::broke(format_args!("a probe's process ended ({status})")).into(),
@@ -154,7 +143,8 @@ impl Running {
     }
 
     fn fail(&self, detail: String) -> Finding {
-        match self.board.step.get().as_str() {
+        let (_, step) = &*self.page;
+        match step.get().as_str() {
             "" => Finding::fail(detail),
             step => Finding::fail(detail).under(step),
         }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Probed, trace, until};
+use super::finding::Probed;
+use super::trace;
+use super::wait::until;
 use crate::require;
-use crate::verbs::{Completion, Cq, ExtendedCq};
+use crate::verbs::{self, Completion, Cq, ExtendedCq};
 
 /// Poisoned entries after those that are asked for.
 const GUARD: usize = 16;
@@ -30,7 +32,7 @@ impl Queue {
         entries.clear();
         entries.resize_with(batch + GUARD, Completion::poison);
         let verb = if self.extended.is_some() { "ibv_start_poll" } else { "ibv_poll_cq" };
-        let count = trace::quietly(verb, || match &self.extended {
+        let count = verbs::marked(verb, || match &self.extended {
             Some(extended) => extended.poll(&mut entries[..batch]),
             None => self.cq.poll_some(entries, batch),
         });

@@ -2,10 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
+
 use super::child::{self, Ended};
+use super::context::ProbeContext;
+use super::finding::Probed;
 use super::job::Job;
+use super::options::Shared;
 use super::survey::{self, Target};
-use super::{Bench, Probed, Shared};
 use crate::os::{self, Signals};
 use crate::record::{Printer, Record, Value, Verdict};
 use crate::text::{join, say};
@@ -63,7 +67,7 @@ pub fn run(
     shared: &Shared,
     mut printer: Option<&mut Printer>,
     cases: &[Vec<(&'static str, String)>],
-    probe: impl Fn(&Bench, usize) -> Probed,
+    probe: impl Fn(&ProbeContext, usize) -> Probed,
 ) -> Result<Report> {
     if let Some(job) = Job::own() {
         job.work(shared, probe);
@@ -74,7 +78,7 @@ pub fn run(
             cases.iter().for_each(|case| printer.make_room(&labelled(target, case)));
         }
     }
-    let signals = Signals::catch().map_err(Failure::could_not_start)?;
+    let signals = Signals::catch().context("catching signals")?;
     let mut runner = Runner { shared, printer, signals, report: Report::default() };
     runner.tell(survey::versions());
     for target in &targets {

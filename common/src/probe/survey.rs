@@ -1,15 +1,17 @@
 //! Finding the ports to probe, what a bug report needs to say of them, and a GID that works.
 
 use std::collections::BTreeSet;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::{fs, thread};
+use std::fs;
 
-use super::child::Pulse;
-use super::patience::LONGEST_STEP;
-use super::{Bench, Finding, Probed, Shared, trace, until};
+use super::context::ProbeContext;
+use super::finding::{Finding, Probed};
+use super::options::Shared;
+use super::trace::{self, StatusPage};
+use super::wait::until;
 use crate::host::{self, Port, diagnose};
-use crate::os::{self, Board};
+use crate::os::{self, AbandonableThread};
 use crate::record::Record;
+use crate::supervise::{HangDetector, LONGEST_STEP};
 use crate::text::{join, printable};
 use crate::verbs::{Capacity, Gid, Op, QpSpec, Retries, Transport, Work};
 use crate::{Failure, Result, cli};
@@ -25,25 +27,22 @@ pub(super) struct Target {
 
 /// The active ports that were asked for. A provider can hang even here, so a thread looks.
 pub(super) fn targets(shared: &Shared) -> Result<Vec<Target>> {
-    let board = trace::start(Board::new().map_err(Failure::could_not_start)?.0, false);
-    let (sender, receiver) = mpsc::channel();
+    let marker = trace::start(StatusPage::new()?.0, false);
     let (devices, gid_index) = (shared.devices.clone(), shared.gid_index);
-    thread::spawn(move || {
+    let search = AbandonableThread::spawn(move || {
         let describe = |port| Target::new(&port, gid_index);
-        let found = host::active_ports(&devices).map(|all| all.into_iter().map(describe).collect());
-        let _ = sender.send(found);
-    });
-    let mut pulse = Pulse::new();
-    loop {
-        match receiver.recv_timeout(LONGEST_STEP) {
-            Ok(found) => return found,
-            Err(RecvTimeoutError::Timeout) if !pulse.has_stopped(board, shared.timeout) => {}
-            Err(_) => break,
+        host::active_ports(&devices).map(|all| all.into_iter().map(describe).collect())
+    })?;
+    let mut detector = HangDetector::new();
+    while !detector.has_stopped(marker, shared.timeout) {
+        if let Some(found) = search.wait(LONGEST_STEP) {
+            return found;
         }
     }
-    let cause = format!("{} did not return in {:?}", board.call.get(), shared.timeout);
+    let call = marker.current().unwrap_or_else(|| "the search".into());
+    let cause = format!("{call} did not return in {:?}", shared.timeout);
     let advice = "see the kernel's log (dmesg), or name another device with -d";
-    Err(Failure::could_not_start(cause.trim()).during("finding a device").remedy(advice))
+    Err(Failure::could_not_start(cause).during("finding a device").remedy(advice))
 }
 
 impl Target {
@@ -90,24 +89,24 @@ pub(super) fn versions() -> String {
     let libraries: BTreeSet<_> = files
         .filter(|file| file.starts_with("libibverbs") || file.starts_with("librdma"))
         .collect();
-    let (tool, machine) = (cli::version(), std::env::consts::ARCH);
+    let (tool, machine) = (cli::help::version(), std::env::consts::ARCH);
     format!("{}, Linux {} {machine}, {}", tool.trim(), kernel(), join(libraries, ", "))
 }
 
 /// Sees whether a write reaches memory. It polls no CQ, since polling is for the probes to judge.
-pub(super) fn path(bench: &Bench) -> Probed {
-    let (queue, memory) = (bench.queue(1, None)?, bench.memory(16)?);
+pub(super) fn path(context: &ProbeContext) -> Probed {
+    let (queue, memory) = (context.queue(1, None)?, context.memory(16)?);
     let capacity = Capacity { sends: 1, receives: 1, send_sges: 1, inline: 0 };
-    let spec = QpSpec::new(&bench.domain, Transport::Rc, capacity, &queue.cq);
-    let pair = bench.pair(&spec, &spec, Retries::default())?;
+    let spec = QpSpec::new(&context.domain, Transport::SERVICE, capacity, &queue.cq);
+    let pair = context.pair(&spec, &spec, Retries::default())?;
     memory.write(0, &[u8::MAX; 8]);
     let mut write = Work::new(0, Op::Write, memory.span(0, 8));
     write.remote = memory.remote(8);
     pair.near.post_send(&[write])?;
-    if until(bench.timeout, || Ok(memory.watch(8) != 0))? {
+    if until(context.timeout, || Ok(memory.cpu_byte(8).get() != 0))? {
         return Ok(Finding::pass("a write arrived"));
     }
-    let cause = format!("a write from the port to itself did not arrive in {:?}", bench.timeout);
+    let cause = format!("a write from the port to itself did not arrive in {:?}", context.timeout);
     let advice = "check the port's addresses (rdma-ports --gids), and that no firewall drops \
         UDP port 4791";
     Err(Failure::could_not_start(cause).remedy(advice).into())

@@ -1,14 +1,16 @@
-//! Following the verbs calls: on a board, so that one that never returns can be named, and under
-//! `-v` on standard error.
+//! Following the verbs calls: on the status page, so that one that never returns can be named,
+//! and under `-v` on standard error.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use crate::os::Board;
+use crate::os::{SharedPage, SharedText};
 use crate::text::{join, say};
-use crate::verbs::{self, Call};
+use crate::verbs::{self, Call, CallMarker};
+
+/// A process's call in progress, and the step of its probe, where its parent can read them.
+pub(super) type StatusPage = SharedPage<(CallMarker, SharedText)>;
 
 /// Probes repeat their calls thousands of times. So many lines of a kind are shown, and after
 /// that only new ones, up to a limit.
@@ -25,53 +27,42 @@ struct Lines {
 type Counts = BTreeMap<&'static str, Lines>;
 
 struct Trace {
-    board: Board,
+    page: StatusPage,
     /// The lines of each kind so far, if they are being shown.
     counts: Option<Mutex<Counts>>,
 }
 
 static TRACE: OnceLock<Trace> = OnceLock::new();
 
-pub(super) fn start(board: Board, verbose: bool) -> &'static Board {
-    verbs::observe(|call| match call {
-        Call::Entered { verb, arguments } => {
-            mark(verb);
-            remark(verb, format_args!("{verb}({arguments})"));
-        }
-        Call::Returned { error, .. } => {
-            mark("");
-            error.inspect(|error| remark("failed calls", format_args!("  {error}")));
-        }
+/// Gives the marker that the calls are on from now on.
+pub(super) fn start(page: StatusPage, verbose: bool) -> &'static CallMarker {
+    let (marker, _) =
+        &*TRACE.get_or_init(|| Trace { page, counts: verbose.then(Mutex::default) }).page;
+    verbs::follow_calls(marker, |call| match call {
+        Call::Entered { verb, arguments } => remark(verb, format_args!("{verb}({arguments})")),
+        Call::Failed(error) => remark("failed calls", format_args!("  {error}")),
+        Call::NotReleased(_) => {}
     });
-    &TRACE.get_or_init(|| Trace { board, counts: verbose.then(Mutex::default) }).board
+    marker
 }
 
 pub(super) fn beat() {
-    TRACE.get().inspect(|trace| _ = trace.board.beats.fetch_add(1, Relaxed));
+    if let Some((marker, _)) = TRACE.get().map(|trace| &*trace.page) {
+        marker.beat();
+    }
 }
 
-fn mark(call: &str) {
-    TRACE.get().inspect(|trace| trace.board.call.set(call));
-    beat();
-}
-
-/// Makes a call that [`verbs::observe`] does not report, and shows no line for it.
-pub(super) fn quietly<T>(verb: &'static str, call: impl FnOnce() -> T) -> T {
-    mark(verb);
-    let result = call();
-    mark("");
-    result
-}
-
-/// Makes a call that [`verbs::observe`] does not report.
+/// Makes one of the calls that `verbs` does not follow by itself, such as waiting for an event.
 pub fn calling<T>(verb: &'static str, call: impl FnOnce() -> T) -> T {
     remark(verb, format_args!("{verb}()"));
-    quietly(verb, call)
+    verbs::marked(verb, call)
 }
 
 /// Says what the probe is about to try, for the verdict if it does not come back.
 pub fn step(what: impl Display) {
-    TRACE.get().inspect(|trace| trace.board.step.set(&what.to_string()));
+    if let Some((_, step)) = TRACE.get().map(|trace| &*trace.page) {
+        step.set(&what.to_string());
+    }
 }
 
 fn counts() -> Option<MutexGuard<'static, Counts>> {

@@ -1,14 +1,20 @@
 //! The lines of a text file, however an editor, a spreadsheet or Windows saved it.
+//!
+//! Text is UTF-8, or UTF-16 with its byte-order mark. Nothing else is guessed at: a byte that is
+//! neither becomes U+FFFD, and so cannot pass for a part of a name or a number.
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
+
+use encoding_rs_io::DecodeReaderBytes;
 
 use crate::{Failure, Result};
 
 const MAX_LINE: usize = 1 << 20;
-/// UTF-16 is converted in one piece.
-const MAX_UTF16: u64 = 1 << 30;
+/// What no editor shows: the byte-order mark of a file that was appended to another, a zero-width
+/// space from a web page, and DOS's end of file.
+const INVISIBLE: [char; 3] = ['\u{feff}', '\u{200b}', '\x1a'];
 
 pub struct Lines {
     name: String,
@@ -21,15 +27,15 @@ impl Lines {
     /// Opens a file, or standard input for `-`.
     pub fn open(path: &str) -> Result<Self> {
         if path == "-" {
-            return Self::new("standard input", io::stdin().lock());
+            return Ok(Self::new("standard input", io::stdin().lock()));
         }
         let file = File::open(path).map_err(|error| unreadable(path, error))?;
-        Self::new(path, BufReader::with_capacity(1 << 16, file))
+        Ok(Self::new(path, file))
     }
 
-    pub(super) fn new(name: &str, input: impl BufRead + 'static) -> Result<Self> {
-        let input = as_utf8(input).map_err(|error| unreadable(name, error))?;
-        Ok(Self { name: name.to_owned(), input, number: 0, after_return: false })
+    pub(super) fn new(name: &str, input: impl Read + 'static) -> Self {
+        let input = Box::new(BufReader::with_capacity(1 << 16, DecodeReaderBytes::new(input)));
+        Self { name: name.to_owned(), input, number: 0, after_return: false }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -65,32 +71,11 @@ impl Lines {
         if line.len() > MAX_LINE {
             return Err(self.wrong("a line is at most 1 MiB"));
         }
-        // What is not UTF-8 is most likely a Windows code page.
-        let text = String::from_utf8(line)
-            .unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect());
-        let unseen = ['\u{feff}', '\u{200b}', '\x1a'];
-        let plain = text.is_ascii() && !text.ends_with('\x1a');
-        let text = if plain { text } else { text.replace(unseen, "") };
+        let text = String::from_utf8_lossy(&line).replace(INVISIBLE, "");
         Ok((ended || !text.is_empty()).then_some(text))
     }
 }
 
 fn unreadable(name: &str, error: io::Error) -> Failure {
     Failure::usage(format!("cannot read {name}: {error}"))
-}
-
-fn as_utf8(mut input: impl BufRead + 'static) -> io::Result<Box<dyn BufRead>> {
-    let mut bytes = Vec::new();
-    input.by_ref().take(2).read_to_end(&mut bytes)?;
-    let unit = match bytes[..] {
-        [0xff, 0xfe] | [b' '..=b'~', 0] => u16::from_le_bytes,
-        [0xfe, 0xff] | [0, b' '..=b'~'] => u16::from_be_bytes,
-        _ => return Ok(Box::new(Cursor::new(bytes).chain(input))),
-    };
-    if input.take(MAX_UTF16).read_to_end(&mut bytes)? as u64 == MAX_UTF16 {
-        return Err(io::Error::other("UTF-16 is read up to 1 GiB; convert it to UTF-8"));
-    }
-    let units = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]]));
-    let text: String = char::decode_utf16(units).map(|c| c.unwrap_or('\u{fffd}')).collect();
-    Ok(Box::new(Cursor::new(text)))
 }

@@ -15,7 +15,7 @@ pub enum Format {
     Json,
 }
 
-crate::cli::names!(Format { Table = "table", Tsv = "tsv", Csv = "csv", Json = "json" });
+crate::text::names!(Format { Table = "table", Tsv = "tsv", Csv = "csv", Json = "json" });
 
 /// Writes and flushes. A closed pipe ends the process quietly, as it would a C program.
 pub fn write_stdout(text: &str) -> Result<()> {

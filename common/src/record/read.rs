@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt::Display;
 
-use super::{Lines, Record, Value, number};
+use super::delimited::FieldSplitter;
+use super::lines::Lines;
+use super::number;
+use super::value::{Record, Value};
 use crate::text::warn;
 use crate::{Failure, Result};
 
@@ -68,7 +71,7 @@ fn brief(text: &str) -> &str {
 struct Header {
     columns: Vec<String>,
     /// `None` for a table, whose fields have spaces between them.
-    delimiter: Option<char>,
+    splitter: Option<FieldSplitter>,
 }
 
 /// Calls `each` for every record. The report of a failed run draws a warning, and having no
@@ -84,12 +87,12 @@ pub fn read(mut lines: Lines, mut each: impl FnMut(&Row) -> Result<()>) -> Resul
             if let Some(cause) = stray.take().map(|failure: Failure| failure.into_parts().cause) {
                 warn(format_args!("{cause}; left out"));
             }
-            decimal_mark.set(found.delimiter.is_some_and(|c| c == ',').then_some('.'));
+            decimal_mark.set((found.delimiter() == Some(',')).then_some('.'));
             header = Some(found);
         } else if is_blank_or_comment(&line) {
-        } else if let Some(header) = &header {
+        } else if let Some(header) = &mut header {
             let fields = header.fields(&line).map_err(|why| lines.wrong(why))?;
-            let semicolons = header.delimiter == Some(';');
+            let semicolons = header.delimiter() == Some(';');
             each(&Row { columns: &header.columns, fields, lines, decimal_mark, semicolons })?;
             any = true;
         } else {
@@ -157,8 +160,9 @@ impl Header {
             return None;
         }
         let delimiter = DELIMITERS.into_iter().find(|&c| line.trim().contains(c));
-        let names = match delimiter {
-            Some(delimiter) => delimited(line, delimiter).ok()?,
+        let mut splitter = delimiter.map(FieldSplitter::new);
+        let names = match &mut splitter {
+            Some(splitter) => splitter.split(line).ok()?,
             None => line.split_whitespace().filter(|&word| word != "#").map(Cow::from).collect(),
         };
         let tidy = |name: &Cow<str>| name.trim_matches(['#', '"', ' ']).replace(' ', "_");
@@ -168,12 +172,16 @@ impl Header {
             KNOWN.contains(&column.as_str()) || name.contains('_') && !name.contains([':', ' '])
         };
         let known = named.clone().filter(is_known).count();
-        (known > 0 && 2 * known >= named.count()).then_some(Self { columns, delimiter })
+        (known > 0 && 2 * known >= named.count()).then_some(Self { columns, splitter })
     }
 
-    fn fields<'a>(&self, line: &'a str) -> Result<Vec<Cow<'a, str>>, String> {
-        let mut fields = match self.delimiter {
-            Some(delimiter) => delimited(line, delimiter)?,
+    fn delimiter(&self) -> Option<char> {
+        self.splitter.as_ref().map(|splitter| splitter.delimiter)
+    }
+
+    fn fields<'a>(&mut self, line: &'a str) -> Result<Vec<Cow<'a, str>>, String> {
+        let mut fields = match &mut self.splitter {
+            Some(splitter) => splitter.split(line)?,
             None => self.spaced(line),
         };
         let (found, wanted) = (fields.len(), self.columns.len());
@@ -200,44 +208,6 @@ impl Header {
     }
 }
 
-fn delimited(line: &str, delimiter: char) -> Result<Vec<Cow<'_, str>>, String> {
-    let mut fields = Vec::new();
-    let mut rest = Some(line);
-    while let Some(text) = rest {
-        let (field, tail) = match text.trim_start_matches(' ').strip_prefix('"') {
-            Some(inside) => {
-                let (field, after) = quoted(inside).ok_or("a quotation mark is not closed")?;
-                let (beyond, tail) = first_field(after, delimiter);
-                (Cow::from(field.replace("\"\"", "\"").trim().to_owned() + beyond), tail)
-            }
-            None => {
-                let (field, tail) = first_field(text, delimiter);
-                (field.into(), tail)
-            }
-        };
-        fields.push(field);
-        rest = tail;
-    }
-    Ok(fields)
-}
-
-fn first_field(text: &str, delimiter: char) -> (&str, Option<&str>) {
-    text.split_once(delimiter)
-        .map_or((text.trim(), None), |(field, tail)| (field.trim(), Some(tail)))
-}
-
-/// What comes before and after the closing quotation mark; two together stand for one.
-fn quoted(text: &str) -> Option<(&str, &str)> {
-    let mut from = 0;
-    loop {
-        let at = from + text[from..].find('"')?;
-        if !text[at + 1..].starts_with('"') {
-            return Some((&text[..at], &text[at + 1..]));
-        }
-        from = at + 2;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Cursor;
@@ -246,7 +216,7 @@ mod tests {
 
     fn rows(bytes: impl Into<Vec<u8>>) -> Result<Vec<(f64, f64, String)>> {
         let mut rows = Vec::new();
-        read(Lines::new("file", Cursor::new(bytes.into()))?, |row| {
+        read(Lines::new("file", Cursor::new(bytes.into())), |row| {
             let number = |column| row.number(column).map(|value| value.unwrap_or(-1.0));
             rows.push((number("bytes")?, number("gbps")?, row.text("detail").unwrap_or("").into()));
             Ok(())

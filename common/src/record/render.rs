@@ -1,6 +1,7 @@
 //! One value as a field of each format. Whatever its text, it stays one field and stays text.
 
-use super::Value;
+use super::delimited::csv_field;
+use super::value::Value;
 use crate::text::printable;
 
 /// Only `detail`, which comes last, may hold spaces.
@@ -22,16 +23,14 @@ pub(super) fn tsv(value: &Value) -> String {
 }
 
 pub(super) fn csv(value: &Value) -> String {
-    let text = tsv(value);
-    if text.contains([',', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+    csv_field(&tsv(value))
 }
 
 pub(crate) fn json(value: &Value) -> String {
     match value {
         Value::Unknown => "null".into(),
-        Value::Text(text) => {
-            format!("\"{}\"", printable(text).replace('\\', "\\\\").replace('"', "\\\""))
-        }
+        Value::Text(text) => serde_json::Value::from(printable(text)).to_string(),
+        // A number keeps the digits that it has in the other formats.
         number => number.to_string(),
     }
 }

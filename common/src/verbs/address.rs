@@ -1,18 +1,18 @@
-//! The way to another port.
+//! The way to another port: a [`Route`], and the address handle that datagrams need for it.
+//!
+//! A handle must outlive every send that names it, until that send completes. So each queue pair
+//! keeps the handles that were posted to it, and only the last reference destroys one.
 
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
 use rdma_sys::*;
 
-use super::Domain;
 use super::call::{Result, blank, create, release};
+use super::device::Domain;
 
 /// The Q_Key of every UD queue pair. It is perftest's, so that the two can talk.
 pub(crate) const QKEY: u32 = 0x1111_1111;
-
-/// The bytes before the payload in every UD receive buffer.
-pub const UD_HEADER: u32 = 40;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Route {
@@ -44,29 +44,36 @@ impl Route {
     }
 }
 
-/// A [`Route`] in the form that UD sends need.
-pub struct AddressHandle {
-    pub(super) raw: *mut ibv_ah,
+/// A [`Route`] in the form that UD sends need. Its clones share one handle.
+#[derive(Clone)]
+pub struct AddressHandle(Arc<OwnedHandle>);
+
+struct OwnedHandle {
+    raw: *mut ibv_ah,
     _domain: Arc<Domain>,
 }
 
 // SAFETY: the handle never changes once it is made.
-unsafe impl Send for AddressHandle {}
+unsafe impl Send for OwnedHandle {}
 // SAFETY: as above.
-unsafe impl Sync for AddressHandle {}
+unsafe impl Sync for OwnedHandle {}
 
 impl AddressHandle {
-    pub(crate) fn new(domain: &Arc<Domain>, route: &Route) -> Result<Arc<Self>> {
+    pub(crate) fn new(domain: &Arc<Domain>, route: &Route) -> Result<Self> {
         // SAFETY: the domain is alive, and the attributes outlive the call.
         let call = || unsafe { ibv_create_ah(domain.raw, &mut route.attributes()) };
         let raw = create("ibv_create_ah", format_args!("{route}"), call)?;
-        Ok(Arc::new(Self { raw, _domain: domain.clone() }))
+        Ok(Self(Arc::new(OwnedHandle { raw, _domain: domain.clone() })))
+    }
+
+    pub(super) fn raw(&self) -> *mut ibv_ah {
+        self.0.raw
     }
 }
 
-impl Drop for AddressHandle {
+impl Drop for OwnedHandle {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours, and providers copy what they need when work is posted.
+        // SAFETY: every queue pair that was given the handle holds it, so they are gone by now.
         release("ibv_destroy_ah", || unsafe { ibv_destroy_ah(self.raw) });
     }
 }

@@ -1,4 +1,7 @@
 //! Work requests that are built once and posted many times: the fast path.
+//!
+//! A batch outlives the borrows that it was built from, so it holds its memory and its address
+//! handle itself, and checks once that every request lies within them.
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -7,8 +10,11 @@ use std::sync::Arc;
 
 use rdma_sys::*;
 
+use super::address::AddressHandle;
 use super::call::Error;
-use super::{AddressHandle, Memory, Qp, Remote, Srq, Work};
+use super::memory::{Memory, Remote};
+use super::qp::{Qp, Srq};
+use super::work::Work;
 
 const SIGNALLED: u32 = ibv_send_flags::IBV_SEND_SIGNALED.0;
 
@@ -21,7 +27,7 @@ impl<T> Pinned<T> {
     }
 
     /// Panics outside the array.
-    #[inline(always)]
+    #[inline]
     fn at(&self, index: usize) -> *mut T {
         assert!(index < self.0.len(), "work request outside its batch");
         self.0.cast::<T>().wrapping_add(index)
@@ -38,7 +44,7 @@ impl<T> Drop for Pinned<T> {
 // SAFETY: the array is owned, and points only into itself and at objects that its owner holds.
 unsafe impl<T> Send for Pinned<T> {}
 
-#[inline(always)]
+#[inline]
 fn refused(verb: &'static str, code: i32) -> Error {
     Error { verb, errno: code.saturating_abs() }
 }
@@ -49,17 +55,20 @@ pub(crate) struct SendBatch {
     spans: Pinned<ibv_sge>,
     list_len: usize,
     memory: Arc<Memory>,
-    _handle: Option<Arc<AddressHandle>>,
+    handle: Option<AddressHandle>,
 }
 
 impl SendBatch {
-    /// Each request has at most one span, in `memory`, and goes to `handle` if it is a datagram.
-    pub(crate) fn new(
-        work: &[Work<'_>],
-        list_len: usize,
-        memory: &Arc<Memory>,
-        handle: Option<&Arc<AddressHandle>>,
-    ) -> Self {
+    /// Panics unless each request has at most one span, in `memory`, and all go to one address
+    /// handle or none does.
+    pub(crate) fn new(work: &[Work<'_>], list_len: usize, memory: &Arc<Memory>) -> Self {
+        let handle = work.first().and_then(Work::handle).cloned();
+        for work in work {
+            let is_inside = work.spans.iter().all(|span| memory.contains(span));
+            assert!(work.spans.len() <= 1 && is_inside, "span outside its batch's memory");
+            let raw = AddressHandle::raw;
+            assert!(work.handle().map(raw) == handle.as_ref().map(raw), "two address handles");
+        }
         let none = memory.span(0, 0);
         let spans = Pinned::new(work.iter().map(|work| work.spans.first().unwrap_or(&none).0));
         let requests = Pinned::new(work.iter().map(Work::request));
@@ -71,22 +80,22 @@ impl SendBatch {
             (request.next, request.sg_list) = (next, spans.at(index));
             request.send_flags |= if index + 1 == work.len() { SIGNALLED } else { 0 };
         }
-        Self { requests, spans, list_len, memory: memory.clone(), _handle: handle.cloned() }
+        Self { requests, spans, list_len, memory: memory.clone(), handle }
     }
 
-    #[inline(always)]
+    #[inline]
     fn request(&mut self, index: usize) -> &mut ibv_send_wr {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
         unsafe { &mut *self.requests.at(index) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_id(&mut self, index: usize, id: u64) {
         self.request(index).wr_id = id;
     }
 
     /// Moves a request's span, keeping its length.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
         let span = unsafe { &mut *self.spans.at(index) };
@@ -94,19 +103,21 @@ impl SendBatch {
     }
 
     /// For a write or a read.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_remote(&mut self, index: usize, remote: Remote) {
+        assert!(self.handle.is_none(), "a remote address would overwrite the address handle");
         self.request(index).wr.rdma = rdma_t { remote_addr: remote.address, rkey: remote.key };
     }
 
     pub(crate) fn set_atomic(&mut self, index: usize, remote: Remote, compare_add: u64, swap: u64) {
+        assert!(self.handle.is_none(), "a remote address would overwrite the address handle");
         let (remote_addr, rkey) = (remote.address, remote.key);
         self.request(index).wr.atomic = atomic_t { remote_addr, compare_add, swap, rkey };
     }
 
     /// For a datagram.
-    #[inline(always)]
-    pub(crate) fn set_far_qp(&mut self, index: usize, number: u32) {
+    #[inline]
+    pub(crate) fn set_peer_qp(&mut self, index: usize, number: u32) {
         self.request(index).wr.ud.remote_qpn = number;
     }
 
@@ -115,7 +126,7 @@ impl SendBatch {
     }
 
     /// Posts the first `count` requests. The last of them is signalled, and carries `last_id`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn post(
         &mut self,
         qp: &Qp,
@@ -123,7 +134,9 @@ impl SendBatch {
         last_id: u64,
         extended: bool,
     ) -> Result<(), Error> {
-        let code = if count == self.requests.0.len() {
+        let code = if !qp.admit(self.handle.as_ref()) {
+            libc::EINVAL
+        } else if count == self.requests.0.len() {
             self.set_id(count - 1, last_id);
             self.post_lists(qp, count, extended)
         } else {
@@ -133,11 +146,11 @@ impl SendBatch {
     }
 
     /// The batch as one request for `qp`, if it is no more than that.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn alone<'a>(&'a mut self, qp: &'a Qp) -> Option<LoneRequest<'a>> {
         // SAFETY: the queue pair is alive, and so is its context.
         let post = unsafe { (*(*qp.raw).context).ops.post_send }?;
-        if self.requests.0.len() != 1 {
+        if self.requests.0.len() != 1 || !qp.admit(self.handle.as_ref()) {
             return None;
         }
         Some(LoneRequest { post, qp: qp.raw, request: self.requests.at(0), _borrowed: PhantomData })
@@ -155,7 +168,7 @@ impl SendBatch {
         code
     }
 
-    #[inline(always)]
+    #[inline]
     fn post_lists(&mut self, qp: &Qp, count: usize, extended: bool) -> i32 {
         if extended {
             return self.post_extended(qp, count);
@@ -218,7 +231,7 @@ pub(crate) struct LoneRequest<'a> {
 }
 
 impl LoneRequest<'_> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn post(&mut self, id: u64) -> Result<(), Error> {
         let mut bad = MaybeUninit::uninit();
         // SAFETY: the batch and the queue pair are borrowed, and `bad` is only ever written.
@@ -232,7 +245,7 @@ impl LoneRequest<'_> {
 
 /// # Safety
 /// `qp` must provide the operations of the list that starts at `next`, each with one span.
-#[inline(always)]
+#[inline]
 unsafe fn post_extended_list(qp: *mut ibv_qp_ex, mut next: *const ibv_send_wr) -> i32 {
     // SAFETY: as the caller promises.
     unsafe {
@@ -285,31 +298,26 @@ impl ReceiveList {
         Self { requests, spans, memory: memory.clone(), has_buffers: bytes > 0 }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_id(&mut self, index: usize, id: u64) {
         // SAFETY: `at` checks its index.
         unsafe { (*self.requests.at(index)).wr_id = id };
     }
 
     /// Gives the first `count` requests the ids from `first` on.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn number(&mut self, count: usize, first: u64) {
         // SAFETY: `at` checks the last index, and `self` is borrowed mutably.
         let requests = unsafe {
             self.requests.at(count - 1);
             std::slice::from_raw_parts_mut(self.requests.at(0), count)
         };
-        let (mut rest, mut id) = (requests, first);
-        while let [a, b, c, d, others @ ..] = rest {
-            (a.wr_id, b.wr_id, c.wr_id, d.wr_id) = (id, id + 1, id + 2, id + 3);
-            (rest, id) = (others, id + 4);
-        }
-        while let [request, others @ ..] = rest {
-            (request.wr_id, rest, id) = (id, others, id + 1);
+        for (request, id) in requests.iter_mut().zip(first..) {
+            request.wr_id = id;
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
         let span = unsafe { &mut *self.spans.at(index) };
@@ -317,7 +325,7 @@ impl ReceiveList {
     }
 
     /// Posts the first `count` requests to `shared`, or without it to `qp`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn post(
         &mut self,
         qp: &Qp,

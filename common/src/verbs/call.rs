@@ -1,7 +1,15 @@
-//! Making a verbs call: its error, and an observer that can say which call never returned.
+//! Making a verbs call: its error, and the record of it that others may ask for.
+//!
+//! Providers report failure in several ways, and all become one [`Error`] here. Every call outside
+//! the loops goes through [`observed`], so a process that follows its calls can name the one that
+//! never returned.
 
 use std::sync::OnceLock;
 use std::{fmt, io};
+
+use nix::errno::Errno;
+
+use super::marker::CallMarker;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -50,30 +58,51 @@ impl From<Refused> for Error {
 }
 
 pub(crate) enum Call<'a> {
-    Entered { verb: &'static str, arguments: fmt::Arguments<'a> },
-    Returned { verb: &'static str, error: Option<Error> },
+    Entered {
+        verb: &'static str,
+        arguments: fmt::Arguments<'a>,
+    },
+    Failed(Error),
+    /// Follows `Failed` for a call in `Drop`, whose caller cannot hear of it.
+    NotReleased(Error),
 }
 
-static OBSERVER: OnceLock<fn(Call<'_>)> = OnceLock::new();
-
-/// Reports every later call to `observer`, except polling and the prebuilt batches' posts.
-pub(crate) fn observe(observer: fn(Call<'_>)) {
-    OBSERVER.get_or_init(|| observer);
+struct Follower {
+    marker: &'static CallMarker,
+    observer: fn(Call<'_>),
 }
 
-pub(crate) fn observed<T>(
+static FOLLOWER: OnceLock<Follower> = OnceLock::new();
+
+/// Marks every later call on `marker` and reports it to `observer`, except polling and the
+/// prebuilt batches' posts. Only the first request in a process counts.
+pub(crate) fn follow_calls(marker: &'static CallMarker, observer: fn(Call<'_>)) {
+    FOLLOWER.get_or_init(|| Follower { marker, observer });
+}
+
+fn report(call: Call<'_>) {
+    if let Some(follower) = FOLLOWER.get() {
+        (follower.observer)(call);
+    }
+}
+
+/// Makes a call with its name on the process's marker, and tells the observer nothing.
+pub(crate) fn marked<T>(verb: &'static str, call: impl FnOnce() -> T) -> T {
+    match FOLLOWER.get() {
+        Some(follower) => follower.marker.around(verb, call),
+        None => call(),
+    }
+}
+
+pub(super) fn observed<T>(
     verb: &'static str,
     arguments: fmt::Arguments<'_>,
     call: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let notify = |event| OBSERVER.get().map(|observer| observer(event));
-    notify(Call::Entered { verb, arguments });
+    report(Call::Entered { verb, arguments });
     // Not every provider sets errno when it fails, and a stale one would mislead.
-    // SAFETY: errno belongs to this thread.
-    unsafe { *libc::__errno_location() = 0 };
-    let result = call();
-    notify(Call::Returned { verb, error: result.as_ref().err().copied() });
-    result
+    Errno::clear();
+    marked(verb, call).inspect_err(|&error| report(Call::Failed(error)))
 }
 
 /// A call that returns an object, or null and errno.
@@ -101,7 +130,9 @@ pub(super) fn status(
 
 /// A call in `Drop`, where only the observer can hear of a failure.
 pub(super) fn release(verb: &'static str, call: impl FnOnce() -> i32) {
-    let _ = status(verb, format_args!(""), call);
+    if let Err(error) = status(verb, format_args!(""), call) {
+        report(Call::NotReleased(error));
+    }
 }
 
 /// The C structs have no `Default`, and their fields vary with the headers.

@@ -6,7 +6,7 @@ use rdma_sys::*;
 
 use super::call::blank;
 
-/// After a failure only `id`, `outcome`, `qp_number` and `vendor_error` mean anything.
+/// After a failure only `id`, `status`, `qp_number` and `vendor_error` mean anything.
 #[repr(transparent)]
 pub struct Completion(pub(super) ibv_wc);
 
@@ -25,22 +25,27 @@ impl Clone for Completion {
 }
 
 impl Completion {
-    #[inline(always)]
+    #[inline]
     pub fn id(&self) -> u64 {
         self.0.wr_id
     }
 
-    #[inline(always)]
-    pub fn outcome(&self) -> Outcome {
-        Outcome(self.0.status)
+    #[inline]
+    pub fn status(&self) -> CompletionStatus {
+        CompletionStatus(self.0.status)
     }
 
-    #[inline(always)]
+    #[deprecated = "renamed to status"]
+    pub fn outcome(&self) -> CompletionStatus {
+        self.status()
+    }
+
+    #[inline]
     pub fn bytes(&self) -> u32 {
         self.0.byte_len
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn qp_number(&self) -> u32 {
         self.0.qp_num
     }
@@ -58,9 +63,12 @@ impl Completion {
 
 /// A completion's status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome(pub(super) u32);
+pub struct CompletionStatus(pub(super) u32);
 
-const OUTCOMES: [(&str, &str); 22] = [
+#[deprecated = "renamed to CompletionStatus"]
+pub type Outcome = CompletionStatus;
+
+const STATUSES: [(&str, &str); 22] = [
     ("SUCCESS", "it succeeded"),
     ("LOC_LEN_ERR", "the message was longer than its buffer or than the port allows"),
     ("LOC_QP_OP_ERR", "the device found the work request inconsistent with its queue pair"),
@@ -85,20 +93,20 @@ const OUTCOMES: [(&str, &str); 22] = [
     ("GENERAL_ERR", "the device reported an error that it does not classify"),
 ];
 
-impl Outcome {
+impl CompletionStatus {
     pub const SUCCESS: Self = Self(ibv_wc_status::IBV_WC_SUCCESS);
     pub const FLUSHED: Self = Self(ibv_wc_status::IBV_WC_WR_FLUSH_ERR);
     pub const RETRIES_EXCEEDED: Self = Self(ibv_wc_status::IBV_WC_RETRY_EXC_ERR);
     pub const RNR_RETRIES_EXCEEDED: Self = Self(ibv_wc_status::IBV_WC_RNR_RETRY_EXC_ERR);
 
     pub(crate) fn meaning(self) -> &'static str {
-        OUTCOMES.get(self.0 as usize).map_or("the status is newer than this program", |row| row.1)
+        STATUSES.get(self.0 as usize).map_or("the status is newer than this program", |row| row.1)
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for CompletionStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match OUTCOMES.get(self.0 as usize) {
+        match STATUSES.get(self.0 as usize) {
             Some((name, _)) => write!(f, "IBV_WC_{name}"),
             None => write!(f, "status {}", self.0),
         }

@@ -2,17 +2,27 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rdma_sys::*;
 
 use super::call::{Error, Result, create, release};
-use super::{Completion, Device};
+use super::completion::Completion;
+use super::device::Device;
 
 type PollFn = unsafe extern "C" fn(*mut ibv_cq, i32, *mut ibv_wc) -> i32;
 
+/// A completion event that was fetched and not yet acknowledged. Its CQ cannot be destroyed until
+/// it is, which only `Destruction` does.
+#[must_use]
+pub struct HeldEvent {
+    pub(super) cq: *mut ibv_cq,
+}
+
 pub struct Channel {
     pub(super) raw: *mut ibv_comp_channel,
+    /// The events of `hold_event`, which gives its caller none.
+    pub(super) held: Mutex<Vec<HeldEvent>>,
     _device: Arc<Device>,
 }
 
@@ -26,7 +36,7 @@ impl Channel {
         // SAFETY: the context is open.
         let call = || unsafe { ibv_create_comp_channel(device.raw()) };
         let raw = create("ibv_create_comp_channel", format_args!(""), call)?;
-        Ok(Arc::new(Self { raw, _device: device.clone() }))
+        Ok(Arc::new(Self { raw, held: Mutex::default(), _device: device.clone() }))
     }
 
     /// Fetches and acknowledges one event, and says whether there was one. It blocks if there is
@@ -62,7 +72,7 @@ impl Drop for Channel {
 pub struct Cq {
     pub(super) raw: *mut ibv_cq,
     pub(super) poll: PollFn,
-    pub(super) _channel: Option<Arc<Channel>>,
+    pub(super) channel: Option<Arc<Channel>>,
     pub(super) _device: Arc<Device>,
 }
 
@@ -85,7 +95,7 @@ impl Cq {
         // SAFETY: the context and the channel are open.
         let call = || unsafe { ibv_create_cq(device.raw(), entries, null_mut(), events, 0) };
         let raw = create("ibv_create_cq", format_args!("cqe {depth}"), call)?;
-        Ok(Arc::new(Self { raw, poll, _channel: channel.cloned(), _device: device.clone() }))
+        Ok(Arc::new(Self { raw, poll, channel: channel.cloned(), _device: device.clone() }))
     }
 
     /// The size that the provider reports.
@@ -95,7 +105,7 @@ impl Cq {
     }
 
     /// The provider's return value as it is: negative on an error, and perhaps not true.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn poll(&self, into: &mut [Completion]) -> i32 {
         // SAFETY: the length passed is the slice's, and `Completion` is an `ibv_wc`.
         unsafe { (self.poll)(self.raw, into.len() as i32, into.as_mut_ptr().cast()) }

@@ -7,10 +7,15 @@ use std::sync::Arc;
 use rdma_sys::*;
 
 use super::call::{Error, Result, blank, create, release, status};
-use crate::os::c_text;
 
 unsafe extern "C" {
     fn ibv_get_sysfs_path() -> *const c_char;
+}
+
+/// The text in a C array, which need not end in a NUL.
+fn c_text(array: &[c_char]) -> String {
+    let bytes = array.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0);
+    String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
 }
 
 /// Where libibverbs looks for sysfs.
@@ -176,8 +181,11 @@ impl Domain {
     }
 
     /// The same domain for queue pairs that one thread at a time uses, so that the provider may
-    /// leave out its locks. `Qp` is not `Sync`, which keeps that promise.
-    pub(crate) fn for_one_thread(self: &Arc<Self>) -> Result<Arc<Self>> {
+    /// leave out its locks.
+    ///
+    /// # Safety
+    /// No two queue pairs of the new domain may ever be in use on two threads at once.
+    pub(super) unsafe fn for_one_thread(self: &Arc<Self>) -> Result<Arc<Self>> {
         let context = self.device.raw();
         let missing = Error { verb: "ibv_alloc_td", errno: libc::EOPNOTSUPP };
         // SAFETY: the context and the domain are open, and both attribute structs are plain C.

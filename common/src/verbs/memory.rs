@@ -1,14 +1,39 @@
 //! Registered memory. All of it is made here.
+//!
+//! The address that the device uses is kept apart from the CPU's way to the bytes, because not
+//! every kind of memory has one. Code that copies bytes uses [`Memory::read`] and
+//! [`Memory::write`]. Code that needs the CPU's own loads and stores, as inline data and watching
+//! a byte do, first asks [`MemoryKind::is_cpu_accessible`].
 
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
-use memmap2::{MmapOptions, MmapRaw};
 use rdma_sys::*;
 
-use super::Domain;
 use super::call::{Error, Result, create, release};
+use super::device::Domain;
+use super::host_pages::{CpuByte, HostPages};
+
+/// The name in an [`Error`] when the pages could not be had, as against not registered.
+pub(crate) const MMAP: &str = "mmap";
+
+/// Where a buffer's bytes lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MemoryKind {
+    Host,
+    HostHugePages,
+}
+
+impl MemoryKind {
+    pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+    /// Whether the CPU may load from it and store to it, which a provider does for inline data.
+    pub(crate) fn is_cpu_accessible(self) -> bool {
+        match self {
+            Self::Host | Self::HostHugePages => true,
+        }
+    }
+}
 
 /// What the device, and through it a peer, may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,94 +88,90 @@ impl Span<'_> {
 /// Zeroed pages of their own, registered.
 pub struct Memory {
     region: *mut ibv_mr,
+    /// Where the device finds the first byte.
+    address: u64,
     lkey: u32,
     rkey: u32,
     len: usize,
-    pages: MmapRaw,
+    pages: HostPages,
     _domain: Arc<Domain>,
 }
 
-// SAFETY: the bytes are only ever copied in and out, as the device changes them at any time.
+// SAFETY: the region never changes, and the pages are reached only through atomics.
 unsafe impl Send for Memory {}
 // SAFETY: as above.
 unsafe impl Sync for Memory {}
 
 impl Memory {
-    pub(crate) const HUGE_PAGE: usize = 2 << 20;
-
     pub fn new(domain: &Arc<Domain>, len: usize, access: Access) -> Result<Arc<Self>> {
-        Self::on_pages(domain, len, access, false)
+        Self::of_kind(domain, MemoryKind::Host, len, access)
     }
 
-    pub(crate) fn on_pages(
+    pub(crate) fn of_kind(
         domain: &Arc<Domain>,
+        kind: MemoryKind,
         len: usize,
         access: Access,
-        huge: bool,
     ) -> Result<Arc<Self>> {
         let len = len.max(1);
-        let mut options = MmapOptions::new();
-        options.len(len);
-        if huge {
-            let bits = Self::HUGE_PAGE.ilog2() as u8;
-            options.len(len.next_multiple_of(Self::HUGE_PAGE)).huge(Some(bits));
-        }
-        let failed =
-            |e: std::io::Error| Error { verb: "mmap", errno: e.raw_os_error().unwrap_or(0) };
-        let pages = MmapRaw::from(options.map_anon().map_err(failed)?);
-        let start = pages.as_mut_ptr().cast();
+        let pages = match kind {
+            MemoryKind::Host => HostPages::new(len, None),
+            MemoryKind::HostHugePages => HostPages::new(len, Some(MemoryKind::HUGE_PAGE)),
+        };
+        let pages = pages
+            .map_err(|error| Error { verb: MMAP, errno: error.raw_os_error().unwrap_or(0) })?;
+        let address = pages.address();
         // SAFETY: the pages stay mapped until the region is deregistered.
         let register = || unsafe {
             if access.0 & Access::RELAXED == 0 {
-                ibv_reg_mr(domain.raw, start, len, access.0 as i32)
+                ibv_reg_mr(domain.raw, address as *mut _, len, access.0 as i32)
             } else {
-                ibv_reg_mr_iova2(domain.raw, start, len, start as u64, access.0)
+                ibv_reg_mr_iova2(domain.raw, address as *mut _, len, address, access.0)
             }
         };
         let region = create("ibv_reg_mr", format_args!("{len} bytes, {:#x}", access.0), register)?;
         // SAFETY: the region was just made.
         let (lkey, rkey) = unsafe { ((*region).lkey, (*region).rkey) };
-        Ok(Arc::new(Self { region, lkey, rkey, len, pages, _domain: domain.clone() }))
+        Ok(Arc::new(Self { region, address, lkey, rkey, len, pages, _domain: domain.clone() }))
     }
 
-    /// Panics if the range is not inside.
-    #[inline(always)]
-    fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
+    fn check_range(&self, offset: usize, len: usize) {
         assert!(offset <= self.len && len <= self.len - offset, "range outside its buffer");
-        self.pages.as_mut_ptr().wrapping_add(offset)
     }
 
-    #[inline(always)]
+    /// Panics if the range is not inside, as do the other methods that take one.
+    #[inline]
     pub fn span(&self, offset: usize, len: u32) -> Span<'_> {
-        let addr = self.pointer(offset, len as usize) as u64;
+        self.check_range(offset, len as usize);
+        let addr = self.address + offset as u64;
         Span(ibv_sge { addr, length: len, lkey: self.lkey }, PhantomData)
     }
 
+    pub(super) fn contains(&self, span: &Span<'_>) -> bool {
+        let end = span.0.addr + u64::from(span.0.length);
+        self.address <= span.0.addr && end <= self.address + self.len as u64
+    }
+
     pub fn remote(&self, offset: usize) -> Remote {
-        Remote { address: self.pointer(offset, 0) as u64, key: self.rkey }
+        self.check_range(offset, 0);
+        Remote { address: self.address + offset as u64, key: self.rkey }
     }
 
-    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
-        let to = self.pointer(offset, bytes.len());
-        // SAFETY: the range is inside the mapping, to which no reference exists.
-        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        self.check_range(offset, bytes.len());
+        self.pages.write(offset, bytes);
     }
 
-    #[inline(always)]
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
-        let from = self.pointer(offset, bytes.len());
-        // The device may have written since the last read, unseen by the compiler.
-        fence(Ordering::Acquire);
-        // SAFETY: the range is inside the mapping, and any bit pattern is a byte.
-        unsafe { from.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
+        self.check_range(offset, bytes.len());
+        self.pages.read(offset, bytes);
     }
 
-    /// One byte, read anew each time, for a loop that waits for it to change.
-    #[inline(always)]
-    pub(crate) fn watch(&self, offset: usize) -> u8 {
-        // SAFETY: the byte is inside the mapping.
-        unsafe { self.pointer(offset, 1).read_volatile() }
+    /// For memory that [`MemoryKind::is_cpu_accessible`].
+    #[inline]
+    pub(crate) fn cpu_byte(&self, offset: usize) -> CpuByte<'_> {
+        self.check_range(offset, 1);
+        self.pages.byte(offset)
     }
 }
 

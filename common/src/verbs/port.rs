@@ -44,9 +44,9 @@ pub enum GidKind {
     Iwarp,
 }
 
-crate::cli::names!(PortState { Down = "down", Init = "init", Armed = "armed", Active = "active" });
-crate::cli::names!(Link { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp" });
-crate::cli::names!(GidKind {
+crate::text::names!(PortState { Down = "down", Init = "init", Armed = "armed", Active = "active" });
+crate::text::names!(Link { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp" });
+crate::text::names!(GidKind {
     InfiniBand = "ib",
     RoceV1 = "roce-v1",
     RoceV2 = "roce-v2",

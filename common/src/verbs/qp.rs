@@ -1,5 +1,6 @@
 //! Making queue pairs and shared receive queues.
 
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::ptr::null_mut;
@@ -7,17 +8,11 @@ use std::sync::Arc;
 
 use rdma_sys::*;
 
+use super::address::AddressHandle;
 use super::call::{Error, Result, blank, create, release, status};
-use super::{Cq, Domain};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transport {
-    Rc,
-    Uc,
-    Ud,
-}
-
-crate::cli::names!(Transport { Rc = "RC", Uc = "UC", Ud = "UD" });
+use super::cq::Cq;
+use super::device::Domain;
+use super::transport::Transport;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
@@ -53,7 +48,7 @@ pub struct QpSpec {
     pub(crate) send_cq: Arc<Cq>,
     pub(crate) receive_cq: Arc<Cq>,
     pub srq: Option<Arc<Srq>>,
-    /// The `ibv_wr_*` operations to ask for, from [`super::Op::extended_flag`]; 0 for none.
+    /// The `ibv_wr_*` operations to ask for, from `Op::extended_flag`; 0 for none.
     pub(crate) extended_ops: u64,
 }
 
@@ -104,10 +99,14 @@ pub struct Qp {
     pub(super) transport: Transport,
     granted: Capacity,
     group: Option<(Ipv6Addr, u16)>,
+    /// Every address handle that was posted here, since a send may still be using it.
+    handles: RefCell<Vec<AddressHandle>>,
+    /// What `admit` last accepted: an address handle, or null for none.
+    admitted: Cell<Option<*mut ibv_ah>>,
     _parts: Box<QpSpec>,
 }
 
-// SAFETY: a queue pair may move between threads. It is not `Sync`, as thread domains require.
+// SAFETY: a queue pair may move between threads. One in a thread domain never leaves its `QpSet`.
 unsafe impl Send for Qp {}
 
 impl Qp {
@@ -133,8 +132,39 @@ impl Qp {
                 (raw, ibv_qp_to_qp_ex(raw))
             }
         };
-        let granted = wanted.cap.into();
-        Ok(Self { raw, extended, transport, granted, group: None, _parts: Box::new(spec.clone()) })
+        Ok(Self {
+            raw,
+            extended,
+            transport,
+            granted: wanted.cap.into(),
+            group: None,
+            handles: RefCell::default(),
+            admitted: Cell::new(None),
+            _parts: Box::new(spec.clone()),
+        })
+    }
+
+    /// Whether a send that goes to `handle` may be posted here. A provider follows the handle of
+    /// an addressed send unchecked, so there must be one, and from now on it is kept.
+    #[inline]
+    pub(super) fn admit(&self, handle: Option<&AddressHandle>) -> bool {
+        let raw = handle.map_or(null_mut(), AddressHandle::raw);
+        self.admitted.get() == Some(raw) || self.admit_another(handle)
+    }
+
+    #[cold]
+    fn admit_another(&self, handle: Option<&AddressHandle>) -> bool {
+        if handle.is_some() != self.transport.is_addressed() {
+            return false;
+        }
+        let mut kept = self.handles.borrow_mut();
+        if let Some(handle) = handle {
+            if kept.iter().all(|known| known.raw() != handle.raw()) {
+                kept.push(handle.clone());
+            }
+        }
+        self.admitted.set(Some(handle.map_or(null_mut(), AddressHandle::raw)));
+        true
     }
 
     pub(crate) fn number(&self) -> u32 {
@@ -152,7 +182,7 @@ impl Qp {
     }
 
     /// Attaches to one multicast group until dropped. Joining it on the fabric is a separate step.
-    pub(crate) fn attach(&mut self, group: Ipv6Addr, lid: u16) -> Result<()> {
+    pub(super) fn attach(&mut self, group: Ipv6Addr, lid: u16) -> Result<()> {
         let gid = ibv_gid { raw: group.octets() };
         // SAFETY: the queue pair is alive, and the GID outlives the call.
         let call = || unsafe { ibv_attach_mcast(self.raw, &gid, lid) };

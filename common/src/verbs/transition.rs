@@ -23,7 +23,7 @@ impl Default for Retries {
     }
 }
 
-/// How to connect, apart from the far queue pair's number.
+/// How to connect, apart from the peer queue pair's number.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub(crate) struct Connection {
@@ -41,18 +41,16 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn new(route: Route, mtu: u32, access: Access) -> Self {
-        let retries = Retries::default();
-        let (pkey_index, reads_issued, reads_served, send_psn, receive_psn) = Default::default();
         Self {
             route,
             mtu,
-            retries,
+            retries: Retries::default(),
             access,
-            pkey_index,
-            reads_issued,
-            reads_served,
-            send_psn,
-            receive_psn,
+            pkey_index: 0,
+            reads_issued: 0,
+            reads_served: 0,
+            send_psn: 0,
+            receive_psn: 0,
         }
     }
 }
@@ -85,10 +83,10 @@ pub(super) fn entering(state: ibv_qp_state::Type) -> ibv_qp_attr {
 }
 
 impl Qp {
-    /// Takes a new queue pair to RTS. UD ignores `far_qp` and the route's destination.
-    pub(crate) fn connect(&self, how: &Connection, far_qp: u32) -> Result<()> {
+    /// Takes a new queue pair to RTS. UD ignores `peer_qp` and the route's destination.
+    pub(crate) fn connect(&self, how: &Connection, peer_qp: u32) -> Result<()> {
         self.initialise(how)?;
-        self.ready_to_receive(how, far_qp)?;
+        self.ready_to_receive(how, peer_qp)?;
         self.ready_to_send(how)
     }
 
@@ -103,10 +101,10 @@ impl Qp {
         self.modify(to, own | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT)
     }
 
-    fn ready_to_receive(&self, how: &Connection, far_qp: u32) -> Result<()> {
+    fn ready_to_receive(&self, how: &Connection, peer_qp: u32) -> Result<()> {
         let mut to = entering(ibv_qp_state::IBV_QPS_RTR);
         (to.ah_attr, to.path_mtu) = (how.route.attributes(), mtu_code(how.mtu));
-        (to.dest_qp_num, to.rq_psn) = (far_qp, how.receive_psn);
+        (to.dest_qp_num, to.rq_psn) = (peer_qp, how.receive_psn);
         (to.max_dest_rd_atomic, to.min_rnr_timer) = (how.reads_served, how.retries.rnr_timer);
         let path =
             Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;

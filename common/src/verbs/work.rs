@@ -5,25 +5,11 @@ use std::ptr::null_mut;
 use rdma_sys::ibv_qp_create_send_ops_flags as Ops;
 use rdma_sys::*;
 
+use super::address::{AddressHandle, QKEY};
 use super::call::{Refused, blank, observed};
-use super::{AddressHandle, QKEY, Qp, Remote, Span, Srq};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
-    Send,
-    Write,
-    Read,
-    FetchAdd,
-    CompareSwap,
-}
-
-crate::cli::names!(Op {
-    Send = "send",
-    Write = "write",
-    Read = "read",
-    FetchAdd = "fetch-add",
-    CompareSwap = "compare-swap"
-});
+use super::memory::{Remote, Span};
+use super::qp::{Qp, Srq};
+use super::transport::Op;
 
 impl Op {
     fn opcode(self, immediate: bool) -> ibv_wr_opcode::Type {
@@ -82,6 +68,10 @@ impl<'a> Work<'a> {
         }
     }
 
+    pub(super) fn handle(&self) -> Option<&'a AddressHandle> {
+        self.datagram.map(|(handle, _)| handle)
+    }
+
     /// The request, pointing at no spans and no successor yet. A fetch-and-add adds 1.
     pub(super) fn request(&self) -> ibv_send_wr {
         let flag = |on: bool, flag: ibv_send_flags| if on { flag.0 } else { 0 };
@@ -97,7 +87,7 @@ impl<'a> Work<'a> {
         let Remote { address: remote_addr, key: rkey } = self.remote;
         match (self.op, self.datagram) {
             (_, Some((handle, remote_qpn))) => {
-                request.wr.ud = ud_t { ah: handle.raw, remote_qpn, remote_qkey: QKEY };
+                request.wr.ud = ud_t { ah: handle.raw(), remote_qpn, remote_qkey: QKEY };
             }
             (Op::FetchAdd | Op::CompareSwap, _) => {
                 let compare_add = (self.op == Op::FetchAdd).into();
@@ -168,8 +158,11 @@ fn post_receives(
 }
 
 impl Qp {
-    /// Posts `work` as one list.
+    /// Posts `work` as one list. None of it is posted unless exactly the datagrams are addressed.
     pub fn post_send(&self, work: &[Work<'_>]) -> Result<(), Refused> {
+        if !work.iter().all(|work| self.admit(work.handle())) {
+            return Err(Refused { verb: "ibv_post_send", code: libc::EINVAL, at: Some(0) });
+        }
         let request = |work: &Work<'_>| ibv_send_wr {
             sg_list: work.spans.as_ptr().cast::<ibv_sge>().cast_mut(),
             ..work.request()

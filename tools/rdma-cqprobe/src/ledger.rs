@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use common::probe::{Probed, Queue, SETTLE, until};
 use common::require;
-use common::verbs::{Completion, Outcome};
+use common::verbs::{Completion, CompletionStatus};
 
 use crate::link::Ids;
 
 /// Waits for one successful completion for each of `ids`.
 pub(crate) fn collect(queue: &mut Queue, ids: Ids) -> Probed<Vec<Completion>> {
     let taken = queue.take(ids.clone().count())?;
-    all_have(&taken, Outcome::SUCCESS)?;
+    all_have(&taken, CompletionStatus::SUCCESS)?;
     each_once(&taken, ids)?;
     Ok(taken)
 }
@@ -28,9 +28,9 @@ pub(crate) fn each_once(taken: &[Completion], ids: Ids) -> Probed<()> {
     Ok(())
 }
 
-pub(crate) fn all_have(taken: &[Completion], expected: Outcome) -> Probed<()> {
-    for (id, outcome) in taken.iter().map(|entry| (entry.id(), entry.outcome())) {
-        require!(outcome == expected, "wr_id {id} completed with {outcome}; expected {expected}");
+pub(crate) fn all_have(taken: &[Completion], expected: CompletionStatus) -> Probed<()> {
+    for (id, status) in taken.iter().map(|entry| (entry.id(), entry.status())) {
+        require!(status == expected, "wr_id {id} completed with {status}; expected {expected}");
     }
     Ok(())
 }
@@ -46,6 +46,6 @@ pub(crate) fn in_order(taken: &[Completion]) -> Probed<()> {
 pub(crate) fn nothing_more(queue: &mut Queue) -> Probed<()> {
     let mut extra = Vec::new();
     let came = until(SETTLE, || queue.poll_into(&mut extra))?;
-    require!(!came, "wr_id {} completed ({}) when none was due", extra[0].id(), extra[0].outcome());
+    require!(!came, "wr_id {} completed ({}) when none was due", extra[0].id(), extra[0].status());
     Ok(())
 }

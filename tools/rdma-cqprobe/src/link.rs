@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use common::probe::{Bench, Pair, Probed, Queue};
+use common::probe::{Pair, ProbeContext, Probed, Queue};
 use common::verbs::{Capacity, Cq, Memory, Op, QpSpec, Retries, Span, Srq, Transport, Work};
 
 /// A message is its own id, which is never 0.
@@ -16,8 +16,8 @@ pub(crate) fn first(count: u32) -> Ids {
 }
 
 /// The depth that the user chose, or else `default` as far as the device allows.
-pub(crate) fn depth_or(bench: &Bench, chosen: Option<u32>, default: u32) -> u32 {
-    chosen.unwrap_or(default.min(bench.port.device.limits.queue_depth))
+pub(crate) fn depth_or(context: &ProbeContext, chosen: Option<u32>, default: u32) -> u32 {
+    chosen.unwrap_or(default.min(context.port.device.limits.queue_depth))
 }
 
 #[derive(Clone, Default)]
@@ -37,29 +37,34 @@ impl Shape {
     }
 
     /// A CQ depth that leaves room for rounding, and for a queue that takes more than it should.
-    pub(crate) fn room(&self, bench: &Bench) -> u32 {
+    pub(crate) fn room(&self, context: &ProbeContext) -> u32 {
         let needed = self.depth + self.depth_back;
-        (4 * needed + 256).min(bench.port.device.limits.cq_depth).max(needed)
+        (4 * needed + 256).min(context.port.device.limits.cq_depth).max(needed)
     }
 
     /// A link, with a roomy CQ for its near end and another for its far end.
-    pub(crate) fn open(&self, bench: &Bench) -> Probed<(Link, Queue, Queue)> {
-        let queue = || bench.queue(self.room(bench), None);
+    pub(crate) fn open(&self, context: &ProbeContext) -> Probed<(Link, Queue, Queue)> {
+        let queue = || context.queue(self.room(context), None);
         let (near, far) = (queue()?, queue()?);
-        Ok((self.link(bench, &near.cq, &far.cq)?, near, far))
+        Ok((self.link(context, &near.cq, &far.cq)?, near, far))
     }
 
-    pub(crate) fn link(&self, bench: &Bench, near: &Arc<Cq>, far: &Arc<Cq>) -> Probed<Link> {
+    pub(crate) fn link(
+        &self,
+        context: &ProbeContext,
+        near: &Arc<Cq>,
+        far: &Arc<Cq>,
+    ) -> Probed<Link> {
         let spec = |sends: u32, receives: u32, cq| {
             let (sends, receives) = (sends.max(1), receives.max(1));
             let capacity = Capacity { sends, receives, send_sges: 1, inline: 0 };
-            QpSpec::new(&bench.domain, Transport::Rc, capacity, cq)
+            QpSpec::new(&context.domain, Transport::Rc, capacity, cq)
         };
         let mut far = spec(self.depth_back, self.depth, far);
         far.srq = self.srq.clone();
-        let room = self.room(bench);
-        let memory = bench.memory(2 * room as usize * MESSAGE as usize)?;
-        let pair = bench.pair(&spec(self.depth, self.depth_back, near), &far, self.retries)?;
+        let room = self.room(context);
+        let memory = context.memory(2 * room as usize * MESSAGE as usize)?;
+        let pair = context.pair(&spec(self.depth, self.depth_back, near), &far, self.retries)?;
         Ok(Link { pair, memory, room })
     }
 }

@@ -1,6 +1,6 @@
 //! rdma-cqprobe: do this device's queues, completions and events keep the verbs contract?
 
-mod alarm;
+mod event_cq;
 mod ledger;
 mod link;
 mod options;
@@ -9,7 +9,7 @@ mod probes;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use common::probe::{self, Bench, Probed};
+use common::probe::{self, ProbeContext, Probed};
 use common::record::{Column, Printer, Verdict, write_stdout};
 use common::{Result, Status};
 use options::Options;
@@ -34,21 +34,21 @@ fn run(options: &Options, printer: &mut Printer) -> Result<Status> {
         return Ok(Status::Yes);
     }
     let cases: Vec<_> = selected.iter().map(|it| vec![(PROBE.name, it.name.to_owned())]).collect();
-    let one = |bench: &Bench, case: usize| match options.duration {
-        Some(duration) => soak(bench, selected[case], options, duration),
-        None => (selected[case].run)(bench, options),
+    let one = |context: &ProbeContext, case: usize| match options.duration {
+        Some(duration) => soak(context, selected[case], options, duration),
+        None => (selected[case].run)(context, options),
     };
     probe::run(&options.shared(), Some(printer), &cases, one)?.status()
 }
 
 /// Repeats a probe until it fails or the time is up. A NOTE outlives later passes.
-fn soak(bench: &Bench, probe: &Probe, options: &Options, duration: Duration) -> Probed {
+fn soak(context: &ProbeContext, probe: &Probe, options: &Options, duration: Duration) -> Probed {
     let (start, mut report_due) = (Instant::now(), Duration::ZERO);
     let (mut runs, mut noted) = (0u64, None);
     loop {
         runs += 1;
         let finding =
-            (probe.run)(bench, options).map_err(|end| end.and(format!("in run {runs}")))?;
+            (probe.run)(context, options).map_err(|end| end.and(format!("in run {runs}")))?;
         if finding.verdict == Verdict::Note {
             noted = Some(finding.clone());
         }
@@ -57,7 +57,7 @@ fn soak(bench: &Bench, probe: &Probe, options: &Options, duration: Duration) -> 
             return Ok(finding);
         }
         if start.elapsed() >= report_due {
-            bench.so_far(&finding);
+            context.so_far(&finding);
             report_due = start.elapsed() + SOAK_REPORT;
         }
     }

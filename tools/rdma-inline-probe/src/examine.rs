@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::Failure;
-use common::probe::{Bench, Finding, Probed, remark, step, until};
+use common::probe::{Finding, ProbeContext, Probed, remark, step, until};
 use common::record::Verdict;
 use common::verbs::{Capacity, Transport};
 
@@ -24,11 +24,11 @@ const BRIEF: Duration = Duration::from_millis(1);
 /// How often an unreliable transport may lose a message before that is more than chance.
 const LOSSES: u32 = 5;
 
-pub(crate) fn examine(bench: &Bench, case: Case, options: &Options) -> Probed {
-    let grant = grant::find(bench, case.transport, options.inline_size)?;
+pub(crate) fn examine(context: &ProbeContext, case: Case, options: &Options) -> Probed {
+    let grant = grant::find(context, case.transport, options.inline_size)?;
     let granted = grant.returned.inline;
-    bench.set("granted", granted);
-    let mtu = if case.transport == Transport::Ud { bench.port.attributes.mtu } else { u32::MAX };
+    context.set("granted", granted);
+    let mtu = if case.transport == Transport::Ud { context.port.attributes.mtu } else { u32::MAX };
     let most = mtu.min(MOST_BYTES);
     if let Some(size) = options.size.filter(|&size| size > most) {
         return Err(Finding::skip(format!("a datagram of {size} bytes is over the MTU, {mtu}")));
@@ -39,7 +39,7 @@ pub(crate) fn examine(bench: &Bench, case: Case, options: &Options) -> Probed {
         Some(size) => (Some((size, size)), None),
         None => (Some((0, top)), (top < most).then_some(top + 1)),
     };
-    let mut exam = Exam::new(bench, case, &grant, over.unwrap_or(top))?;
+    let mut exam = Exam::new(context, case, &grant, over.unwrap_or(top))?;
     let mut finding = match sizes {
         Some((low, high)) => exam.within_grant(low, high)?,
         None => Finding::note(format!("the grant is {granted}")),
@@ -57,7 +57,7 @@ pub(crate) fn examine(bench: &Bench, case: Case, options: &Options) -> Probed {
 }
 
 struct Exam<'a> {
-    bench: &'a Bench,
+    context: &'a ProbeContext,
     case: Case,
     capacity: Capacity,
     longest: u32,
@@ -75,11 +75,11 @@ struct Exam<'a> {
 
 impl<'a> Exam<'a> {
     /// Checks first that ordinary messages arrive, and whether the device has immediates.
-    fn new(bench: &'a Bench, case: Case, grant: &Grant, longest: u32) -> Probed<Self> {
+    fn new(context: &'a ProbeContext, case: Case, grant: &Grant, longest: u32) -> Probed<Self> {
         let capacity = grant.asked;
-        let open = || Lane::new(bench, case, capacity, longest);
+        let open = || Lane::new(context, case, capacity, longest);
         let mut exam = Self {
-            bench,
+            context,
             case,
             capacity,
             longest,
@@ -93,9 +93,9 @@ impl<'a> Exam<'a> {
         };
         let plain = Trial { size: longest, immediate: false, style: Style::NotInline };
         exam.run_control(plain)?;
-        let fault = run(bench, &mut open()?, Trial { immediate: true, ..plain })?;
+        let fault = run(context, &mut open()?, Trial { immediate: true, ..plain })?;
         exam.immediates =
-            !fault.is_some_and(|it| bench.is_iwarp() || matches!(it, Fault::Refused(_)));
+            !fault.is_some_and(|it| context.is_iwarp() || matches!(it, Fault::Refused(_)));
         Ok(exam)
     }
 
@@ -119,7 +119,7 @@ impl<'a> Exam<'a> {
         self.try_top(low, high, Style::WrongKey)?;
         self.try_several_sges(low, high)?;
         if let Some(verified) = self.verified(low, high) {
-            self.bench.set("verified", verified);
+            self.context.set("verified", verified);
         }
         let mut faults = self.faults.describe(self.immediates);
         if self.hang_confirmed && !faults.is_empty() {
@@ -150,8 +150,9 @@ impl<'a> Exam<'a> {
     /// More SGEs can change what is granted, so they get a queue pair of their own.
     fn try_several_sges(&mut self, low: u32, high: u32) -> Probed<()> {
         let usual = self.capacity;
-        let several = Capacity { send_sges: SGES.min(self.bench.port.device.limits.sges), ..usual };
-        let lane = Lane::new(self.bench, self.case, several, self.longest).ok();
+        let several =
+            Capacity { send_sges: SGES.min(self.context.port.device.limits.sges), ..usual };
+        let lane = Lane::new(self.context, self.case, several, self.longest).ok();
         if several.send_sges < 2 || lane.as_ref().is_none_or(|lane| lane.granted() < high) {
             self.several_sges = false;
             return Ok(());
@@ -191,7 +192,7 @@ impl<'a> Exam<'a> {
     /// Runs a trial. Silence is believed only if a fresh queue pair is silent too.
     fn confirmed(&mut self, trial: Trial) -> Probed<Option<Fault>> {
         let decisive = self.faults.smallest().is_none_or(|bad| trial.size < bad);
-        let wait = if decisive { self.bench.grace() } else { BRIEF };
+        let wait = if decisive { self.context.grace() } else { BRIEF };
         let mut fault = self.attempt(trial, wait)?;
         if fault == Some(Fault::Hung) {
             let again = self.attempt(trial, wait / 4)?;
@@ -215,7 +216,7 @@ impl<'a> Exam<'a> {
     /// Gives up after `wait` without progress, and only while controls keep arriving.
     fn attempt(&mut self, trial: Trial, wait: Duration) -> Probed<Option<Fault>> {
         step(trial);
-        let open = || Lane::new(self.bench, self.case, self.capacity, self.longest);
+        let open = || Lane::new(self.context, self.case, self.capacity, self.longest);
         let mut lane = self.lane.take().map_or_else(open, Ok)?;
         lane.begin(trial);
         let mut controls = 0;
@@ -235,11 +236,11 @@ impl<'a> Exam<'a> {
 
     /// If ordinary messages do not arrive, nothing can be learned about inline ones.
     fn run_control(&mut self, control: Trial) -> Probed<()> {
-        let mut fault = run(self.bench, &mut self.control, control)?;
+        let mut fault = run(self.context, &mut self.control, control)?;
         for _ in 1..LOSSES {
             if self.may_be_chance(fault) {
-                self.control = Lane::new(self.bench, self.case, self.capacity, self.longest)?;
-                fault = run(self.bench, &mut self.control, control)?;
+                self.control = Lane::new(self.context, self.case, self.capacity, self.longest)?;
+                fault = run(self.context, &mut self.control, control)?;
             }
         }
         let Some(fault) = fault else { return Ok(()) };
@@ -247,14 +248,14 @@ impl<'a> Exam<'a> {
         let advice = "run rdma-cqprobe, and see the kernel's log (dmesg)";
         let failure = Failure::could_not_start(cause).remedy(advice);
         Err(failure
-            .during(format_args!("trying {} on {}", self.case.transport, self.bench.port))
+            .during(format_args!("trying {} on {}", self.case.transport, self.context.port))
             .into())
     }
 }
 
-fn run(bench: &Bench, lane: &mut Lane, trial: Trial) -> Probed<Option<Fault>> {
+fn run(context: &ProbeContext, lane: &mut Lane, trial: Trial) -> Probed<Option<Fault>> {
     lane.begin(trial);
-    follow(lane, trial, bench.timeout)
+    follow(lane, trial, context.timeout)
 }
 
 /// Advances a trial until it ends, or has not moved for `wait`.

@@ -1,7 +1,7 @@
 //! Finding the most that `ibv_create_qp` grants. No attribute tells.
 
 use common::host::diagnose::largest;
-use common::probe::{Bench, Finding, Probed};
+use common::probe::{Finding, ProbeContext, Probed};
 use common::verbs::{self, Capacity, Qp, QpSpec, Transport};
 
 use crate::MOST_BYTES;
@@ -17,13 +17,19 @@ pub(crate) struct Grant {
 }
 
 /// The grant for `wanted`, or else for the largest request that is met in full.
-pub(crate) fn find(bench: &Bench, transport: Transport, wanted: Option<u32>) -> Probed<Grant> {
-    if bench.is_iwarp() && transport != Transport::Rc {
+pub(crate) fn find(
+    context: &ProbeContext,
+    transport: Transport,
+    wanted: Option<u32>,
+) -> Probed<Grant> {
+    if context.is_iwarp() && transport != Transport::Rc {
         return Err(Finding::skip("iWARP has only RC"));
     }
-    let (queue, depth) = (bench.queue(1, None)?, DEPTH.min(bench.port.device.limits.queue_depth));
+    let (queue, depth) =
+        (context.queue(1, None)?, DEPTH.min(context.port.device.limits.queue_depth));
     let capacity = |inline| Capacity { sends: depth, receives: depth, send_sges: 1, inline };
-    let ask = |inline| Qp::new(&QpSpec::new(&bench.domain, transport, capacity(inline), &queue.cq));
+    let ask =
+        |inline| Qp::new(&QpSpec::new(&context.domain, transport, capacity(inline), &queue.cq));
     ask(0).map_err(|error| missing(transport, error))?;
     let granted = |inline| Some(ask(inline).ok()?.granted().inline);
     let most = || largest(0, MOST_BYTES + 1, |inline| granted(inline) >= Some(inline)).unwrap_or(0);

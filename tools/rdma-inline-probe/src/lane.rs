@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use common::probe::{Bench, Pair, Probed, Queue};
-use common::verbs::{Capacity, Completion, Memory, Op, Outcome, QpSpec, Refused, Retries};
+use common::probe::{Pair, ProbeContext, Probed, Queue};
+use common::verbs::{Capacity, Completion, CompletionStatus, Memory, Op, QpSpec, Refused, Retries};
 use common::verbs::{Transport, UD_HEADER, Work};
 
 use crate::options::Case;
@@ -47,13 +47,19 @@ pub(crate) struct Lane {
 
 impl Lane {
     /// A lane for messages of up to `longest` bytes.
-    pub(crate) fn new(bench: &Bench, case: Case, capacity: Capacity, longest: u32) -> Probed<Self> {
-        let (sent, received) = (bench.queue(4 * BURST, None)?, bench.queue(4 * BURST, None)?);
-        let spec = |queue: &Queue| QpSpec::new(&bench.domain, case.transport, capacity, &queue.cq);
+    pub(crate) fn new(
+        context: &ProbeContext,
+        case: Case,
+        capacity: Capacity,
+        longest: u32,
+    ) -> Probed<Self> {
+        let (sent, received) = (context.queue(4 * BURST, None)?, context.queue(4 * BURST, None)?);
+        let spec =
+            |queue: &Queue| QpSpec::new(&context.domain, case.transport, capacity, &queue.cq);
         let stride = (UD_HEADER + longest) as usize + GUARD * (1 + capacity.send_sges as usize);
         Ok(Self {
-            memory: bench.memory(2 * BURST as usize * stride)?,
-            pair: bench.pair(&spec(&sent), &spec(&received), Retries::default())?,
+            memory: context.memory(2 * BURST as usize * stride)?,
+            pair: context.pair(&spec(&sent), &spec(&received), Retries::default())?,
             sent,
             received,
             stride,
@@ -91,9 +97,9 @@ impl Lane {
         }
         let [sends, receives] = &mut self.completions;
         let moved = self.sent.poll_into(sends)? | self.received.poll_into(receives)?;
-        let mut outcomes = sends.iter().chain(receives.iter()).map(Completion::outcome);
-        if let Some(outcome) = outcomes.find(|&outcome| outcome != Outcome::SUCCESS) {
-            return Ok(Progress::Ended(Some(Fault::Failed(outcome))));
+        let mut statuses = sends.iter().chain(receives.iter()).map(Completion::status);
+        if let Some(status) = statuses.find(|&status| status != CompletionStatus::SUCCESS) {
+            return Ok(Progress::Ended(Some(Fault::Failed(status))));
         }
         let sending = sends.len() < self.sends_due;
         if sending || (receives.len() as u64) < self.posted - self.verified {

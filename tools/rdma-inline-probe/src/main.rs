@@ -9,7 +9,7 @@ mod trial;
 
 use std::process::ExitCode;
 
-use common::probe::{self, Bench, Report};
+use common::probe::{self, ProbeContext, Report};
 use common::record::{Column, Printer, write_stdout};
 use common::{Failure, Result, Status, text};
 use options::Options;
@@ -37,7 +37,7 @@ fn run(options: &Options, printer: &mut Printer) -> Result<Status> {
         vec![("transport", case.transport.to_string()), ("op", case.op.to_string())]
     };
     let labels: Vec<_> = cases.iter().map(labels).collect();
-    let one = |bench: &Bench, case: usize| examine::examine(bench, cases[case], options);
+    let one = |context: &ProbeContext, case: usize| examine::examine(context, cases[case], options);
     let report = probe::run(&options.shared(), (!options.safe).then_some(printer), &labels, one)?;
     if options.safe { print_safe_size(report) } else { report.status() }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use common::verbs::Outcome;
+use common::verbs::CompletionStatus;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Style {
@@ -55,7 +55,7 @@ pub(crate) enum Fault {
     Hung,
     /// A fresh queue pair carried the same trial.
     HungOnce,
-    Failed(Outcome),
+    Failed(CompletionStatus),
     /// The send completed, and nothing was received.
     Lost,
     CutShort,
@@ -71,7 +71,7 @@ impl fmt::Display for Fault {
             Self::Refused(code) => write!(f, "refused ({code})"),
             Self::Hung => f.write_str("hung"),
             Self::HungOnce => f.write_str("hung once"),
-            Self::Failed(outcome) => write!(f, "failed with {outcome}"),
+            Self::Failed(status) => write!(f, "failed with {status}"),
             Self::Lost => f.write_str("never arrived"),
             Self::CutShort => f.write_str("arrived cut short"),
             Self::ReadLate => f.write_str("arrived as changed after the post"),

@@ -12,7 +12,7 @@ use crate::hosts;
 use crate::judge::{Judgement, Ledger, Standard};
 use crate::options::Options;
 use crate::progress::{Progress, time_left};
-use crate::remote::{self, Fleet, Launch, Outcome};
+use crate::remote::{self, Fleet, FlowResult, Launch};
 use crate::schedule::{self, Pair, Pattern, Schedule};
 use crate::test::Test;
 
@@ -238,7 +238,7 @@ impl Survey {
         Ok(())
     }
 
-    fn with_verdicts(&self, outcome: Outcome) -> Vec<Record> {
+    fn with_verdicts(&self, outcome: FlowResult) -> Vec<Record> {
         let judged = |record: Record, detail: String| {
             let verdict = if detail.is_empty() { Verdict::Pass } else { Verdict::Fail };
             record.with("verdict", Value::text(verdict)).with("detail", detail)
@@ -265,7 +265,7 @@ impl Survey {
     }
 
     /// Passes on each warning once, and gives up on a port that nothing gets through.
-    fn remember(&mut self, pair: Pair, outcome: &Outcome) {
+    fn remember(&mut self, pair: Pair, outcome: &FlowResult) {
         for (port, warning) in &outcome.warnings {
             let warning = format!("{}: {warning}", self.fleet.host(*port));
             if self.warned.len() < MAX_WARNINGS && self.warned.insert(warning.clone()) {

@@ -5,16 +5,15 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
 use super::preamble::{settings, title};
-use crate::measure::report::Setting;
-use crate::record::{Record, Value, render};
+use crate::measure::report::Measurement;
+use crate::record::{Value, render};
 use crate::text::join;
 use crate::{Failure, Result};
 
 /// Like perftest's from 6.20 on: a member a line, and only the latest row.
 pub(super) fn write(
     file: &str,
-    setting: &Setting<'_>,
-    record: &Record,
+    measurement: &Measurement<'_>,
     results: &[(&str, String)],
 ) -> Result<()> {
     let member = |(key, value): (&str, &str)| match value.trim() {
@@ -24,7 +23,8 @@ pub(super) fn write(
         }
         text => format!("\"{key}\": {}", render::json(&Value::text(text))),
     };
-    let (test, settings) = (title(setting.plan).replace(' ', "_"), settings(setting, record));
+    let (test, settings) =
+        (title(measurement.context.plan).replace(' ', "_"), settings(measurement));
     let info = settings.iter().map(|(_, key, value)| (*key, value.as_str()));
     let results = results.iter().map(|(key, value)| (*key, value.as_str()));
     let text = format!(

@@ -2,7 +2,8 @@
 
 use std::net::Ipv6Addr;
 
-use crate::measure::plan::{Amount, Plan};
+use super::support::duration;
+use crate::measure::spec::{Length, Sizes, TestSpec};
 use crate::text::join;
 use crate::verbs::{Op, Remote, Transport};
 
@@ -63,7 +64,7 @@ impl Key {
 
 /// One end's result for the messages that it started.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Outcome {
+pub(super) struct PeerResult {
     pub(super) size: u64,
     pub(super) messages: u64,
     /// In the unit that its sender prints, which the message does not name.
@@ -71,7 +72,7 @@ pub(super) struct Outcome {
     pub(super) mpps: f64,
 }
 
-impl Outcome {
+impl PeerResult {
     /// The third word is the peak.
     pub(super) fn encode(&self) -> [u64; 5] {
         [self.size, self.messages, 0, self.bandwidth.to_bits(), self.mpps.to_bits()]
@@ -113,36 +114,36 @@ impl Parameters {
         (80, "a vendor's flag or --data_validation"),
     ];
 
-    pub(super) fn new(plan: &Plan, mtu: u32, reads: u32) -> Self {
-        let given = &plan.given;
-        let (transport, most) = match plan.transport {
-            Transport::Rc => (0, u32::MAX),
-            Transport::Uc => (1, u32::MAX),
-            Transport::Ud => (2, mtu),
+    pub(super) fn new(spec: &TestSpec, report_gbits: bool, mtu: u32, reads: u32) -> Self {
+        let transport = match spec.transport {
+            Transport::Rc => 0,
+            Transport::Uc => 1,
+            Transport::Ud => 2,
         };
-        let verb = match plan.op {
-            Op::Send => u32::from(plan.immediate),
-            Op::Write => 2 + u32::from(plan.immediate),
+        let most = if spec.transport.is_limited_to_mtu() { mtu } else { u32::MAX };
+        let verb = match spec.op {
+            Op::Send => u32::from(spec.asks_for_immediate),
+            Op::Write => 2 + u32::from(spec.asks_for_immediate),
             Op::Read => 4,
             Op::FetchAdd | Op::CompareSwap => 5,
         };
-        let count = if let Amount::Count(count) = plan.amount { count } else { 0 };
+        let count = if let Length::Count(count) = spec.length { count } else { 0 };
         let words = [
-            if given.run_infinitely { 2 } else { given.all.into() },
+            if spec.is_endless() { 2 } else { (spec.sizes == Sizes::Sweep).into() },
             transport,
             verb,
-            (!plan.latency).into(),
-            (plan.op == Op::FetchAdd).into(),
+            (!spec.is_latency).into(),
+            (spec.op == Op::FetchAdd).into(),
             (count == 0).into(),
-            (!given.report_gbits).into(),
+            (!report_gbits).into(),
             0,
             0,
-            plan.largest().min(most),
+            spec.sizes.largest().min(most),
             (count >> 32) as u32,
             count as u32,
             0,
-            plan.qps,
-            given.duration.map_or(5, |time| time.as_secs() as u32),
+            spec.qps,
+            duration(spec).map_or(5, |time| time.as_secs() as u32),
         ];
         let mut bytes: Vec<u8> = words.into_iter().flat_map(u32::to_be_bytes).collect();
         bytes.resize(Self::LONG, 0);

@@ -1,30 +1,24 @@
-//! Standing in for perftest, as a translation at the edges.
+//! Working beside perftest: its wire as a session's protocol, and its table as a session's output.
 //!
-//! `link` turns its command line into ours, `table` turns our records into its output, and `peer`
-//! is the session's partner when the far end is a perftest.
+//! The two are independent. A tool of ours can meet a perftest and print records, or meet one of
+//! our own and print perftest's table. Its flags are a matter for `cli`.
+//!
+//! A perftest is never told the test, and says little of its own part. So the test comes from this
+//! end's options, the plan is made for a peer with few abilities, and the peer's sample is inferred.
 
-mod defaults;
-mod flags;
 mod follow;
 mod json;
-mod link;
+mod keys;
 mod meet;
 mod messages;
 mod pauses;
-mod peer;
 mod preamble;
+mod protocol;
+mod support;
 mod table;
+mod units;
 mod wire;
 
-pub(super) use flags::explain;
-pub(super) use link::{is_link, read};
-pub(super) use meet::meet;
-pub(super) use table::{Figure, Table, announce_waiting};
-
-/// perftest's default unit of bandwidth, 2^20 bytes a second, in Gb/s.
-const MEBIBYTES: f64 = (8 << 20) as f64 / 1e9;
-
-/// The unit that `--report_gbits` chooses or leaves, in Gb/s.
-fn unit(report_gbits: bool) -> f64 {
-    if report_gbits { 1.0 } else { MEBIBYTES }
-}
+pub(super) use protocol::PerftestProtocol;
+pub(super) use table::{Figure, Table, TableOptions};
+pub(super) use units::MEBIBYTES;

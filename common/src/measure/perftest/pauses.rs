@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::measure::plan::{Amount, Plan, Side};
+use crate::measure::spec::{Amount, Plan, TestSpec};
 
 /// It sleeps after it connects, and calibrates a clock for each row.
 pub(super) const SLEEPS: Duration = Duration::from_secs(2);
@@ -18,15 +18,15 @@ fn working(ns: f64) -> Duration {
 }
 
 /// Before its first key. It has two buffers for each queue pair.
-pub(super) fn preparing(plan: &Plan) -> Duration {
-    working(2.0 * f64::from(plan.qps) * f64::from(plan.largest()) * FILL_NS)
+pub(super) fn preparing(spec: &TestSpec) -> Duration {
+    working(2.0 * f64::from(spec.qps) * f64::from(spec.sizes.largest()) * FILL_NS)
 }
 
-/// After its traffic, while it works its figures out. `side` is this end's.
-pub(super) fn reckoning(plan: &Plan, side: Side) -> Duration {
-    let messages = match plan.amount {
-        Amount::Count(count @ ..=PEAK_UP_TO) if !plan.latency && plan.sends(side.other()) => {
-            count * u64::from(plan.qps)
+/// After its traffic, while it works its figures out.
+pub(super) fn reckoning(plan: &Plan) -> Duration {
+    let messages = match plan.amount() {
+        Amount::Count(count @ ..=PEAK_UP_TO) if !plan.spec.is_latency && plan.peer_sends() => {
+            count * u64::from(plan.spec.qps)
         }
         _ => 0,
     };

@@ -1,11 +1,12 @@
 //! Records as perftest prints them: its table and its `--output` values.
 
+use super::json;
 use super::preamble::{RULE, preamble};
-use super::{json, unit};
+use super::units::unit;
 use crate::host::Port;
-use crate::measure::args::{Invocation, Options, Style};
-use crate::measure::plan::{Amount, Plan};
-use crate::measure::report::Setting;
+use crate::measure::report::Measurement;
+use crate::measure::session::Output;
+use crate::measure::spec::{Amount, Plan};
 use crate::record::{Record, write_stdout};
 use crate::{Failure, Result};
 
@@ -20,7 +21,7 @@ pub(crate) enum Figure {
     Latency,
 }
 
-crate::cli::names!(Figure { Bandwidth = "bandwidth", MessageRate = "message_rate", Latency = "latency" });
+crate::text::names!(Figure { Bandwidth = "bandwidth", MessageRate = "message_rate", Latency = "latency" });
 
 /// One size's results.
 struct Row {
@@ -30,8 +31,24 @@ struct Row {
     members: Vec<(&'static str, String)>,
 }
 
+/// perftest's options for its output.
+#[derive(Clone, Debug)]
+pub(crate) struct TableOptions {
+    /// The one figure to print, in place of the table.
+    pub(crate) only: Option<Figure>,
+    pub(crate) json_file: Option<String>,
+    pub(crate) report_gbits: bool,
+    pub(crate) shows_cpu_use: bool,
+    pub(crate) shows_each_direction: bool,
+    /// The port's counters whose change is printed.
+    pub(crate) counters: Vec<String>,
+    /// What at least one row must reach.
+    pub(crate) least_bandwidth: Option<f64>,
+    pub(crate) least_message_rate: Option<f64>,
+}
+
 pub(crate) struct Table {
-    options: Options,
+    options: TableOptions,
     /// Once the run has begun: the port, and what the counters of `-W` then showed.
     begun: Option<(Port, Vec<u64>)>,
     has_rows: bool,
@@ -39,103 +56,49 @@ pub(crate) struct Table {
     best: Option<(f64, f64)>,
 }
 
-/// What a perftest server prints once it listens. Scripts wait for it.
-pub(crate) fn announce_waiting(options: &Options) -> Result<()> {
-    if options.format != Some(Style::Perftest) || options.output.is_some() {
-        return Ok(());
-    }
-    let stars = "*".repeat(36);
-    write_stdout(&format!("\n{stars}\n* Waiting for client to connect... *\n{stars}\n"))
-}
-
 /// A number with `decimals`, in perftest's seven columns. An unknown one is `-`.
 fn cell(value: Option<f64>, decimals: usize) -> String {
     value.map_or("-      ".into(), |value| format!("{value:<7.decimals$}"))
 }
 
-impl Table {
-    /// `None` unless `--format perftest` is in force.
-    pub(crate) fn new(invocation: &Invocation) -> Result<Option<Self>> {
-        let options = invocation.options.clone();
-        let wanted = options.format == Some(Style::Perftest);
-        let (misplaced, why): (&[_], _) = match wanted {
-            true => (&["columns", "no-header"], "does not apply to"),
-            false => (
-                &[
-                    "output",
-                    "out-json-file",
-                    "cpu-util",
-                    "report-both",
-                    "limit-bw",
-                    "limit-msgrate",
-                    "report-counters",
-                ],
-                "needs",
-            ),
-        };
-        if let Some(option) = misplaced.iter().find(|option| invocation.has(option)) {
-            return Err(Failure::usage(format!("--{option} {why} --format perftest")));
-        }
-        let latency = invocation.tool.latency;
-        if let Some(figure) =
-            options.output.filter(|&figure| (figure == Figure::Latency) != latency)
-        {
-            return Err(Failure::usage(format!(
-                "--output={figure}: this tool does not measure that"
-            )));
-        }
-        Ok(wanted.then_some(Self { options, begun: None, has_rows: false, best: None }))
-    }
-
+impl Output for Table {
     /// Prints what comes before the rows, once.
-    pub(crate) fn begin(&mut self, setting: &Setting<'_>, outline: &Record) -> Result<()> {
+    fn begin(&mut self, coming: &Measurement<'_>) -> Result<()> {
         if self.begun.is_some() {
             return Ok(());
         }
-        let port = &setting.path.port;
+        let port = &coming.context.path.port;
         self.begun = Some((port.clone(), self.counters(port)?));
-        if self.options.output.is_some() {
-            Ok(())
-        } else {
-            write_stdout(&preamble(setting, outline))
-        }
-    }
-
-    fn counters(&self, port: &Port) -> Result<Vec<u64>> {
-        let read = |name: &String| {
-            port.counter(name).ok_or_else(|| {
-                Failure::could_not_start(format!("--report-counters: {port} has no {name}"))
-                    .remedy("name files of the port's folder under /sys/class/infiniband")
-            })
-        };
-        self.options.report_counters.iter().flatten().map(read).collect()
+        if self.options.only.is_some() { Ok(()) } else { write_stdout(&preamble(coming)) }
     }
 
     /// Prints one measurement: a record, or under `--histogram` one for each bucket.
-    pub(crate) fn print(&mut self, setting: &Setting<'_>, records: &[Record]) -> Result<()> {
-        let (plan, Some(record)) = (setting.plan, records.first()) else { return Ok(()) };
-        let mut row = match plan.latency {
+    fn print(&mut self, measurement: &Measurement<'_>, records: &[Record]) -> Result<()> {
+        let (plan, Some(record)) = (measurement.context.plan, records.first()) else {
+            return Ok(());
+        };
+        let mut row = match plan.spec.is_latency {
             true => self.latency(plan, records),
             false => self.bandwidth(plan, record, ""),
         };
-        if !plan.latency {
+        if !plan.spec.is_latency {
             let (bandwidth, rate) = self.rates(record, "");
             let best = self.best.get_or_insert_default();
             *best = (best.0.max(bandwidth.unwrap_or(0.0)), best.1.max(rate.unwrap_or(0.0)));
         }
-        let text = match self.options.output {
+        let text = match self.options.only {
             Some(figure) => self.only(figure, plan, record, &mut row),
             None => self.rows(plan, records, &row),
         };
         write_stdout(&text)?;
-        let file = self.options.out_json_file.as_ref();
-        file.map_or(Ok(()), |file| json::write(file, setting, record, &row.members))
+        let file = self.options.json_file.as_ref();
+        file.map_or(Ok(()), |file| json::write(file, measurement, &row.members))
     }
 
     /// Closes the table, and says which of `-w` and `-y` no row has met.
-    pub(crate) fn finish(&self) -> Result<Vec<String>> {
+    fn finish(&mut self) -> Result<Vec<String>> {
         if let Some((port, before)) = self.begun.as_ref().filter(|begun| !begun.1.is_empty()) {
-            let names = self.options.report_counters.iter().flatten();
+            let names = self.options.counters.iter();
             let changes = names.zip(before).zip(self.counters(port)?);
             let line = |((name, before), now): ((_, &u64), u64)| {
                 format!("\t{name}={}\n", now.saturating_sub(*before))
@@ -147,8 +110,8 @@ impl Table {
         }
         let Some((bandwidth, rate)) = self.best else { return Ok(Vec::new()) };
         let limits = [
-            ("bandwidth", bandwidth, self.unit_name(), "--limit_bw", self.options.limit_bw),
-            ("message rate", rate, "Mpps", "--limit_msgrate", self.options.limit_msgrate),
+            ("bandwidth", bandwidth, self.unit_name(), "--limit_bw", self.options.least_bandwidth),
+            ("message rate", rate, "Mpps", "--limit_msgrate", self.options.least_message_rate),
         ];
         let missed = limits.into_iter().filter_map(|(what, best, unit, option, limit)| {
             let limit = limit.filter(|&limit| best < limit)?;
@@ -156,19 +119,45 @@ impl Table {
         });
         Ok(missed.collect())
     }
+}
+
+impl Table {
+    pub(crate) fn new(options: TableOptions) -> Self {
+        Self { options, begun: None, has_rows: false, best: None }
+    }
+
+    /// Prints what a perftest server does once it listens. Scripts wait for it.
+    pub(crate) fn announce_waiting(&self) -> Result<()> {
+        if self.options.only.is_some() {
+            return Ok(());
+        }
+        let stars = "*".repeat(36);
+        write_stdout(&format!("\n{stars}\n* Waiting for client to connect... *\n{stars}\n"))
+    }
+
+    fn counters(&self, port: &Port) -> Result<Vec<u64>> {
+        let read = |name: &String| {
+            port.counter(name).ok_or_else(|| {
+                Failure::could_not_start(format!("--report-counters: {port} has no {name}"))
+                    .remedy("name files of the port's folder under /sys/class/infiniband")
+            })
+        };
+        self.options.counters.iter().map(read).collect()
+    }
 
     fn rows(&mut self, plan: &Plan, records: &[Record], row: &Row) -> String {
         let (record, mut text) = (&records[0], String::new());
         if !std::mem::replace(&mut self.has_rows, true) {
             text += &row.heading;
         }
-        if plan.given.histogram {
+        if plan.spec.histogram {
             text = text + "#, usec\n" + &samples(records) + RULE + &row.heading;
         }
         text += &row.line;
         let parts = [("Local", "out_"), ("Remote", "in_")];
-        for (whose, part) in
-            parts.into_iter().filter(|_| self.options.report_both && plan.counts_both_ways())
+        for (whose, part) in parts
+            .into_iter()
+            .filter(|_| self.options.shows_each_direction && plan.counts_both_ways())
         {
             let Row { heading, line, .. } = self.bandwidth(plan, record, part);
             text += &format!("{RULE}\n {whose} results: \n{RULE}{heading}{line}");
@@ -201,7 +190,7 @@ impl Table {
 
     fn bandwidth(&self, plan: &Plan, record: &Record, part: &str) -> Row {
         let (unit, (average, rate)) = (self.unit_name(), self.rates(record, part));
-        let counted = if plan.both_ways && part.is_empty() { "out_" } else { part };
+        let counted = if plan.spec.is_bidirectional() && part.is_empty() { "out_" } else { part };
         let (bytes, count) = (record.get("bytes"), record.get(&format!("{counted}messages")));
         let slow = self.options.report_gbits && average.is_some_and(|gbps| gbps < 0.1);
         let decimals = if slow { 6 } else { 2 };
@@ -232,13 +221,13 @@ impl Table {
     fn latency(&self, plan: &Plan, records: &[Record]) -> Row {
         let (record, bytes) = (&records[0], records[0].get("bytes"));
         let timed: f64 = records.iter().filter_map(|record| record.get("samples").number()).sum();
-        let count = timed as u64 + u64::from(plan.foreign && plan.ping_pong());
+        let count = timed as u64 + plan.untimed_round_trips();
         let mut members = vec![("MsgSize", bytes.to_string()), ("n_iterations", count.to_string())];
         let columns = ["min_us", "max_us", "p50_us", "mean_us", "stdev_us", "p99_us", "p999_us"];
         let cells = columns.map(|column| cell(record.get(column).number(), 2));
         let [min, max, median, mean, stdev, p99, p999] = &cells;
         let (heading, line) = if is_timed(plan) {
-            let trips = if plan.ping_pong() { 5e5 } else { 1e6 };
+            let trips = if plan.spec.is_ping_pong() { 5e5 } else { 1e6 };
             let rate = cell(record.get("mean_us").number().map(|us| trips / us), 2);
             let line = format!(" {bytes:7}       {count}            {mean}        {rate}");
             members.extend([("t_avg", mean.clone()), ("tps_average", rate)]);
@@ -266,7 +255,7 @@ impl Table {
 
     /// Adds what `--cpu_util` asks for, and ends the lines.
     fn completed(&self, plan: &Plan, record: &Record, mut row: Row) -> Row {
-        if self.options.cpu_util && is_timed(plan) {
+        if self.options.shows_cpu_use && is_timed(plan) {
             let used = cell(record.get("cpu_pct").number(), 2);
             row.heading += "    CPU_Util[%]";
             row.line += &format!("\t    {}", used.trim_end());
@@ -277,7 +266,7 @@ impl Table {
 }
 
 fn is_timed(plan: &Plan) -> bool {
-    matches!(plan.amount, Amount::Time(_))
+    matches!(plan.amount(), Amount::Time(_))
 }
 
 /// Each sample in order of size, as the middle of its bucket.

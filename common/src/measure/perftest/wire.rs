@@ -1,7 +1,7 @@
 //! perftest's TCP connection: exchanges of equal length, in which the client speaks first.
 //!
-//! It has no frames or heartbeats, so the watcher is not given it. Its waits still end when the
-//! watcher ends the process.
+//! It has no frames or heartbeats, so the watchdog is not given it. Its waits still end when the
+//! watchdog ends the process.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -11,10 +11,9 @@ use std::time::{Duration, Instant};
 use socket2::{SockRef, TcpKeepalive};
 
 use super::messages::Key;
+use crate::control::{Channel, Side};
 use crate::host::Port;
-use crate::measure::peer::Channel;
-use crate::measure::plan::Side;
-use crate::measure::watch::Watch;
+use crate::supervise::Activity;
 use crate::{Failure, Result, Status, os};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -23,11 +22,11 @@ const MAX_UNREAD: usize = 4096;
 const SAME_FLAGS: &str = "see what it printed, and give both ends the same tool and flags";
 
 pub(super) struct Wire<'a> {
-    pub(super) watch: &'a Watch,
+    activity: &'a Activity,
     pub(super) side: Side,
-    channel: Channel,
+    pub(super) channel: Channel,
     unread: Vec<u8>,
-    /// While the far end works alone, the port whose packets show that it does.
+    /// While the peer works alone, the port whose packets show that it does.
     traffic: Option<(Port, Option<u64>)>,
     /// Why nothing more will come.
     ended: Option<String>,
@@ -36,13 +35,14 @@ pub(super) struct Wire<'a> {
 }
 
 impl<'a> Wire<'a> {
-    pub(super) fn new(watch: &'a Watch, side: Side, channel: Channel) -> Self {
+    pub(super) fn new(activity: &'a Activity, side: Side, channel: Channel) -> Self {
         // Probes are the only sign of a host that has died in a long run.
-        let third = (watch.timeout() / 3).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        let third =
+            (activity.timeout() / 3).clamp(Duration::from_secs(1), Duration::from_secs(3600));
         let probes = TcpKeepalive::new().with_time(third).with_interval(third).with_retries(3);
         let _ = SockRef::from(&channel.reader).set_tcp_keepalive(&probes);
         Self {
-            watch,
+            activity,
             side,
             channel,
             unread: Vec::new(),
@@ -76,7 +76,7 @@ impl<'a> Wire<'a> {
         Failure::new(self.status, cause).remedy(SAME_FLAGS)
     }
 
-    /// Fails once the far end has gone.
+    /// Fails once the peer has gone.
     pub(super) fn check(&self) -> Result<()> {
         self.ended
             .as_ref()
@@ -97,12 +97,12 @@ impl<'a> Wire<'a> {
                 let now = port.packets_received();
                 // Without a counter only the connection can tell a long run from a dead one.
                 if std::mem::replace(packets, now) != now || now.is_none() {
-                    self.watch.progress();
+                    self.activity.progress();
                 }
             }
         }
         self.traffic = None;
-        self.watch.progress();
+        self.activity.progress();
         Ok(&self.unread[..length])
     }
 
@@ -116,7 +116,7 @@ impl<'a> Wire<'a> {
         let _ = self.channel.writer.write_all(message);
     }
 
-    /// Says `own` in this end's turn, and gives what `hear` makes of the far end's.
+    /// Says `own` in this end's turn, and gives what `hear` makes of the peer's.
     pub(super) fn exchange<T>(
         &mut self,
         own: &[u8],
@@ -125,16 +125,16 @@ impl<'a> Wire<'a> {
         if self.side == Side::Client {
             self.write(own);
         }
-        let far = hear(self)?;
+        let peer = hear(self)?;
         if self.side == Side::Server {
             self.write(own);
         }
-        Ok(far)
+        Ok(peer)
     }
 
     pub(super) fn swap<const N: usize>(&mut self, own: [u8; N]) -> Result<[u8; N]> {
-        let far = self.exchange(&own, |wire| wire.read(N))?;
-        Ok(std::array::from_fn(|at| far[at]))
+        let peer = self.exchange(&own, |wire| wire.read(N))?;
+        Ok(std::array::from_fn(|at| peer[at]))
     }
 
     pub(super) fn peek_key(&mut self) -> Result<Key> {
@@ -151,11 +151,11 @@ impl<'a> Wire<'a> {
         self.read(key.encode().len()).map(|_| key)
     }
 
-    /// Gives the far end `limit` to close first, so that it meets no reset and no missing queue.
+    /// Gives the peer `limit` to close first, so that it meets no reset and no missing queue.
     pub(super) fn close(&mut self, limit: Duration) {
         let _ = SockRef::from(&self.channel.writer).shutdown(Shutdown::Write);
-        let (watch, deadline) = (self.watch, Instant::now() + limit);
-        watch.allowing(limit, || {
+        let (activity, deadline) = (self.activity, Instant::now() + limit);
+        activity.allowing(limit, || {
             while self.ended.is_none() && Instant::now() < deadline {
                 self.listen(deadline.saturating_duration_since(Instant::now()));
             }

@@ -1,6 +1,6 @@
 //! Every column of the measuring tools. A later release may add to these, and never renames one.
 
-use crate::measure::plan::Plan;
+use crate::measure::spec::TestSpec;
 use crate::record::Column;
 
 const LEADING: [Column; 2] = [
@@ -92,11 +92,11 @@ pub(crate) fn all_columns(latency: bool) -> Vec<Column> {
     [&LEADING[..], if latency { &LATENCY } else { &BANDWIDTH }, &TRAILING].concat()
 }
 
-pub(crate) fn default_columns(plan: &Plan) -> Vec<&'static str> {
-    let names = match plan.latency {
+pub(crate) fn default_columns(spec: &TestSpec, has_intervals: bool) -> Vec<&'static str> {
+    let names = match spec.is_latency {
         false => "device op dir bytes qps messages seconds gbps mpps link_pct",
-        true if plan.given.histogram => "device op bytes from_us to_us samples",
+        true if spec.histogram => "device op bytes from_us to_us samples",
         true => "device op bytes samples min_us p50_us mean_us p99_us p999_us max_us",
     };
-    names.split(' ').chain(plan.interval.map(|_| "at_s")).collect()
+    names.split(' ').chain(has_intervals.then_some("at_s")).collect()
 }

@@ -2,23 +2,23 @@
 
 use std::time::Duration;
 
-use common::probe::{Bench, Finding, Probed, Queue, SETTLE, step, until};
+use common::probe::{Finding, ProbeContext, Probed, Queue, SETTLE, step, until};
 use common::require;
-use common::verbs::{Completion, Op, Outcome, Refused};
+use common::verbs::{Completion, CompletionStatus, Op, Refused};
 
 use crate::ledger;
 use crate::link::{Ids, Link, Shape, depth_or};
 use crate::options::Options;
 
 /// A CQ holds what was asked for, and what `cq->cqe` reports (ibv_create_cq(3)).
-pub(super) fn capacity(bench: &Bench, options: &Options) -> Probed {
+pub(super) fn capacity(context: &ProbeContext, options: &Options) -> Probed {
     let (mut asked, mut held, mut understated) = (Vec::new(), Vec::new(), None);
     for depth in options.cq_depth.map_or(vec![1, 16, 64, 100], |depth| vec![depth]) {
-        let queue = bench.queue(depth, None)?;
+        let queue = context.queue(depth, None)?;
         let reported = queue.cq.depth();
         let count = depth.max(reported);
         let circumstances = format!("a CQ asked for {depth} and reporting {reported}");
-        must_hold(bench, queue, count, 0).map_err(|found| found.under(&circumstances))?;
+        must_hold(context, queue, count, 0).map_err(|found| found.under(&circumstances))?;
         asked.push(depth.to_string());
         held.push(count.to_string());
         understated = understated.or((reported < depth).then_some(circumstances));
@@ -29,31 +29,31 @@ pub(super) fn capacity(bench: &Bench, options: &Options) -> Probed {
 }
 
 /// An overrun raises IBV_EVENT_CQ_ERR (ibv_poll_cq(3)).
-pub(super) fn overrun(bench: &Bench, options: &Options) -> Probed {
-    let queue = bench.queue(options.cq_depth.unwrap_or(16), None)?;
+pub(super) fn overrun(context: &ProbeContext, options: &Options) -> Probed {
+    let queue = context.queue(options.cq_depth.unwrap_or(16), None)?;
     let depth = queue.cq.depth().max(options.cq_depth.unwrap_or(16));
     let circumstances = format!("{} completions into a CQ of {depth}", 4 * depth);
-    Ok(match fill(bench, queue, 4 * depth, 0).map_err(|found| found.under(&circumstances))? {
+    Ok(match fill(context, queue, 4 * depth, 0).map_err(|found| found.under(&circumstances))? {
         Filled::Overran => Finding::pass(format!("{circumstances} raised IBV_EVENT_CQ_ERR")),
         Filled::Held => Finding::note(format!("{circumstances} all came back: no overrun")),
     })
 }
 
 /// A CQ that serves both of a queue pair's queues needs room for the sum of their depths.
-pub(super) fn duplex(bench: &Bench, options: &Options) -> Probed {
-    let sends = depth_or(bench, options.tx_depth, 128);
-    let receives = depth_or(bench, options.rx_depth, 31);
+pub(super) fn duplex(context: &ProbeContext, options: &Options) -> Probed {
+    let sends = depth_or(context, options.tx_depth, 128);
+    let receives = depth_or(context, options.rx_depth, 31);
     let (sum, small) = (sends + receives, options.cq_depth.unwrap_or(receives));
     let load = format!("{sends} sends and {receives} receives");
     let on = |depth| move |found: Finding| found.under(format!("{sum} into a CQ of {depth}"));
-    must_hold(bench, bench.queue(sum, None)?, sends, receives).map_err(on(sum))?;
-    let queue = bench.queue(small, None)?;
+    must_hold(context, context.queue(sum, None)?, sends, receives).map_err(on(sum))?;
+    let queue = context.queue(small, None)?;
     let reported = queue.cq.depth();
     let sized = format!("a CQ asked for {small} (reporting {reported})");
     let filled = if sum <= small.max(reported) {
-        must_hold(bench, queue, sends, receives).map(|()| Filled::Held)
+        must_hold(context, queue, sends, receives).map(|()| Filled::Held)
     } else {
-        fill(bench, queue, sends, receives)
+        fill(context, queue, sends, receives)
     };
     let finding = match filled.map_err(on(small))? {
         Filled::Overran => Finding::pass(format!("{load} overran {sized}")),
@@ -63,8 +63,8 @@ pub(super) fn duplex(bench: &Bench, options: &Options) -> Probed {
     Ok(finding.and(format!("one asked for their sum, {sum}, held them")))
 }
 
-fn must_hold(bench: &Bench, queue: Queue, sends: u32, receives: u32) -> Probed<()> {
-    let held = matches!(fill(bench, queue, sends, receives)?, Filled::Held);
+fn must_hold(context: &ProbeContext, queue: Queue, sends: u32, receives: u32) -> Probed<()> {
+    let held = matches!(fill(context, queue, sends, receives)?, Filled::Held);
     require!(held, "it overran; expected it to hold {} completions", sends + receives);
     Ok(())
 }
@@ -77,25 +77,25 @@ enum Filled {
 
 /// Completes `sends` and `receives` on `queue` before it is first polled. The far ends' own CQ
 /// shows how far the work has got. It is a FAIL if completions are lost without an event.
-fn fill(bench: &Bench, queue: Queue, sends: u32, receives: u32) -> Probed<Filled> {
+fn fill(context: &ProbeContext, queue: Queue, sends: u32, receives: u32) -> Probed<Filled> {
     let total = (sends + receives) as usize;
     step(format_args!("{total} completions into a CQ of {}", queue.cq.depth()));
-    while bench.event()?.is_some() {}
-    let mut flood = Flood::new(bench, &queue, sends, receives)?;
+    while context.event()?.is_some() {}
+    let mut flood = Flood::new(context, &queue, sends, receives)?;
     let refused = flood.post().err();
-    let overran = || Ok(bench.event()?.is_some_and(|event| event.is_cq_overrun()));
-    let linger = if total > queue.cq.depth() as usize { bench.grace() } else { SETTLE };
+    let overran = || Ok(context.event()?.is_some_and(|event| event.is_cq_overrun()));
+    let linger = if total > queue.cq.depth() as usize { context.grace() } else { SETTLE };
     let (mut witnessed, mut taken) = (Vec::new(), Vec::new());
-    if take_unless(&mut flood.witnesses, &mut witnessed, total, bench.timeout, overran)?
+    if take_unless(&mut flood.witnesses, &mut witnessed, total, context.timeout, overran)?
         || until(linger, overran)?
-        || take_unless(&mut [queue], &mut taken, total, bench.timeout, overran)?
+        || take_unless(&mut [queue], &mut taken, total, context.timeout, overran)?
     {
         return Ok(Filled::Overran);
     }
     refused.map_or(Ok(()), Err)?;
     let (came, ran) = (taken.len(), witnessed.len());
     require!(came >= ran, "{came} of {ran} completions came back, and no IBV_EVENT_CQ_ERR");
-    ledger::all_have(&taken, Outcome::SUCCESS)?;
+    ledger::all_have(&taken, CompletionStatus::SUCCESS)?;
     ledger::each_once(&taken, 1..=total as u64).map(|()| Filled::Held)
 }
 
@@ -129,8 +129,13 @@ struct Flood {
 }
 
 impl Flood {
-    fn new(bench: &Bench, queue: &Queue, mut sends: u32, mut receives: u32) -> Probed<Self> {
-        let (most, mut last) = (depth_or(bench, None, 4096).max(1), 0);
+    fn new(
+        context: &ProbeContext,
+        queue: &Queue,
+        mut sends: u32,
+        mut receives: u32,
+    ) -> Probed<Self> {
+        let (most, mut last) = (depth_or(context, None, 4096).max(1), 0);
         let mut flood = Self { links: Vec::new(), witnesses: Vec::new() };
         let mut ids = |count: u32| {
             last += u64::from(count);
@@ -138,8 +143,8 @@ impl Flood {
         };
         while sends + receives > 0 {
             let shape = Shape { depth_back: receives.min(most), ..Shape::deep(sends.min(most)) };
-            let witness = bench.queue(shape.room(bench), None)?;
-            let link = shape.link(bench, &queue.cq, &witness.cq)?;
+            let witness = context.queue(shape.room(context), None)?;
+            let link = shape.link(context, &queue.cq, &witness.cq)?;
             flood.links.push((link, ids(shape.depth), ids(shape.depth_back)));
             flood.witnesses.push(witness);
             (sends, receives) = (sends - shape.depth, receives - shape.depth_back);

@@ -1,6 +1,6 @@
 //! What posting costs.
 
-use common::probe::{Bench, Finding, Probed};
+use common::probe::{Finding, ProbeContext, Probed};
 use common::verbs::{Op, Timed};
 
 use crate::link::{Shape, depth_or, first};
@@ -11,12 +11,12 @@ const TRIES: u32 = 5;
 const REFUSALS: u32 = 1000;
 
 /// The time of one post, overflow check included, and of a refusal, which is little but the check.
-pub(super) fn post(bench: &Bench, options: &Options) -> Probed {
-    let sends = depth_or(bench, options.tx_depth, 128);
-    let receives = depth_or(bench, options.rx_depth, 128);
+pub(super) fn post(context: &ProbeContext, options: &Options) -> Probed {
+    let sends = depth_or(context, options.tx_depth, 128);
+    let receives = depth_or(context, options.rx_depth, 128);
     let [mut send, mut receive, mut refusal] = [None; 3];
     for _ in 0..TRIES {
-        let (link, ..) = Shape { depth_back: receives, ..Shape::deep(sends) }.open(bench)?;
+        let (link, ..) = Shape { depth_back: receives, ..Shape::deep(sends) }.open(context)?;
         let (qp, span) = (&link.pair.near, link.receives(first(1))[0].1);
         keep_best(&mut receive, qp.time_receives(span, receives), receives, receives);
         // This fills whatever room rounding has added.

@@ -1,6 +1,6 @@
 //! Work queues that are full.
 
-use common::probe::{Bench, Finding, Probed, Queue, SETTLE, until};
+use common::probe::{Finding, ProbeContext, Probed, Queue, SETTLE, until};
 use common::require;
 use common::verbs::{Op, Refused, Span};
 
@@ -12,9 +12,9 @@ use crate::options::Options;
 const DEPTH: u32 = 16;
 
 /// A full send queue refuses, `bad_wr` says where, and all before it runs (ibv_post_send(3)).
-pub(super) fn send_queue(bench: &Bench, options: &Options) -> Probed {
-    let asked = depth_or(bench, options.tx_depth, DEPTH);
-    let (link, mut sent, mut received) = Shape::deep(asked).open(bench)?;
+pub(super) fn send_queue(context: &ProbeContext, options: &Options) -> Probed {
+    let asked = depth_or(context, options.tx_depth, DEPTH);
+    let (link, mut sent, mut received) = Shape::deep(asked).open(context)?;
     let post = |count| link.pair.near.post_send(&link.work(Op::Write, first(count)));
     let overflow = Overflow::provoke(asked, link.pair.near.granted().sends, link.room, post)?;
     overflow.judge(|| {
@@ -34,24 +34,24 @@ pub(super) fn send_queue(bench: &Bench, options: &Options) -> Probed {
 }
 
 /// The same for a receive queue (ibv_post_recv(3)).
-pub(super) fn receive_queue(bench: &Bench, options: &Options) -> Probed {
-    let asked = depth_or(bench, options.rx_depth, DEPTH);
-    let (link, sent, received) = Shape::deep(asked).open(bench)?;
+pub(super) fn receive_queue(context: &ProbeContext, options: &Options) -> Probed {
+    let asked = depth_or(context, options.rx_depth, DEPTH);
+    let (link, sent, received) = Shape::deep(asked).open(context)?;
     let far = &link.pair.far;
     let depths = (asked, far.granted().receives);
     overflow_receives(&link, (sent, received), depths, |list| far.post_receive(list))
 }
 
 /// The same for a shared receive queue (ibv_post_srq_recv(3)).
-pub(super) fn shared_queue(bench: &Bench, options: &Options) -> Probed {
-    let limit = bench.port.device.limits.srq_depth;
+pub(super) fn shared_queue(context: &ProbeContext, options: &Options) -> Probed {
+    let limit = context.port.device.limits.srq_depth;
     if limit == 0 {
         return Err(Finding::skip("the device has no shared receive queues"));
     }
     let asked = options.rx_depth.unwrap_or(DEPTH.min(limit));
-    let srq = bench.shared_queue(asked)?;
+    let srq = context.shared_queue(asked)?;
     let (link, sent, received) =
-        Shape { srq: Some(srq.clone()), ..Shape::deep(asked) }.open(bench)?;
+        Shape { srq: Some(srq.clone()), ..Shape::deep(asked) }.open(context)?;
     overflow_receives(&link, (sent, received), (asked, srq.depth()), |list| srq.post_receive(list))
 }
 
@@ -136,10 +136,10 @@ impl Overflow {
 
 /// Unsignalled requests give no completion (ibv_create_qp(3)), and polling a later signalled one
 /// frees their slots (the IB specification).
-pub(super) fn unsignalled(bench: &Bench, options: &Options) -> Probed {
+pub(super) fn unsignalled(context: &ProbeContext, options: &Options) -> Probed {
     const ROUNDS: u32 = 8;
     let (link, mut sent, _far) =
-        Shape::deep(depth_or(bench, options.tx_depth, DEPTH)).open(bench)?;
+        Shape::deep(depth_or(context, options.tx_depth, DEPTH)).open(context)?;
     let depth = link.pair.near.granted().sends;
     for (round, ids) in batches(ROUNDS, depth) {
         let (last, mut work) = (*ids.end(), link.work(Op::Write, ids));

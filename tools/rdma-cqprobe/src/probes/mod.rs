@@ -7,12 +7,12 @@ mod events;
 mod full;
 mod polling;
 
-use common::probe::{Bench, Probed};
+use common::probe::{ProbeContext, Probed};
 
 use crate::options::Options;
 
 /// An `Ok` is a PASS or a NOTE.
-type Run = fn(&Bench, &Options) -> Probed;
+type Run = fn(&ProbeContext, &Options) -> Probed;
 
 pub(crate) struct Probe {
     pub(crate) name: &'static str,

@@ -1,6 +1,6 @@
 //! What polling returns. Every poll is into a poisoned array, which `Queue` checks.
 
-use common::probe::{Bench, Finding, Probed, Queue, step};
+use common::probe::{Finding, ProbeContext, Probed, Queue, step};
 use common::record::Verdict;
 use common::require;
 use common::verbs::Op;
@@ -10,10 +10,10 @@ use crate::link::{Ids, Link, MESSAGE, Shape, depth_or, first};
 use crate::options::Options;
 
 /// Each completion is returned exactly once, and never more than were asked for (ibv_poll_cq(3)).
-pub(super) fn count(bench: &Bench, options: &Options) -> Probed {
-    let outstanding = depth_or(bench, options.outstanding, 4);
+pub(super) fn count(context: &ProbeContext, options: &Options) -> Probed {
+    let outstanding = depth_or(context, options.outstanding, 4);
     let rounds = (8000 / outstanding).clamp(8, 2000);
-    both_ways(bench, outstanding, |link, sent, _| {
+    both_ways(context, outstanding, |link, sent, _| {
         for (round, ids) in batches(rounds, outstanding) {
             sent.batch = batch(options, round);
             link.post(Op::Write, ids.clone())?;
@@ -26,9 +26,9 @@ pub(super) fn count(bench: &Bench, options: &Options) -> Probed {
 }
 
 /// Polling an empty CQ returns 0 at once, whether it is new or drained (ibv_poll_cq(3)).
-pub(super) fn empty(bench: &Bench, options: &Options) -> Probed {
+pub(super) fn empty(context: &ProbeContext, options: &Options) -> Probed {
     const POLLS: u32 = 1000;
-    let outstanding = depth_or(bench, options.outstanding, 4);
+    let outstanding = depth_or(context, options.outstanding, 4);
     let stays_empty = |queue: &mut Queue, state: &str| {
         step(format_args!("polling a {state} CQ"));
         for poll in 0..POLLS {
@@ -39,7 +39,7 @@ pub(super) fn empty(bench: &Bench, options: &Options) -> Probed {
         step("");
         Ok(())
     };
-    both_ways(bench, outstanding, |link, sent, _| {
+    both_ways(context, outstanding, |link, sent, _| {
         stays_empty(sent, "new")?;
         link.post(Op::Write, first(outstanding))?;
         collect(sent, first(outstanding))?;
@@ -49,10 +49,10 @@ pub(super) fn empty(bench: &Bench, options: &Options) -> Probed {
 }
 
 /// One queue completes in posting order, and RC delivers in that order (the IB specification).
-pub(super) fn order(bench: &Bench, options: &Options) -> Probed {
+pub(super) fn order(context: &ProbeContext, options: &Options) -> Probed {
     const ROUNDS: u32 = 8;
-    let outstanding = depth_or(bench, options.outstanding, 64);
-    both_ways(bench, outstanding, |link, sent, received| {
+    let outstanding = depth_or(context, options.outstanding, 64);
+    both_ways(context, outstanding, |link, sent, received| {
         for (round, ids) in batches(ROUNDS, outstanding) {
             (sent.batch, received.batch) = (batch(options, round), batch(options, round));
             link.post_far_receives(ids.clone())?;
@@ -84,21 +84,21 @@ fn batch(options: &Options, round: u32) -> usize {
 
 /// Runs `check` through `ibv_poll_cq`, and again through the extended calls if there are any.
 fn both_ways(
-    bench: &Bench,
+    context: &ProbeContext,
     depth: u32,
     check: impl Fn(&Link, &mut Queue, &mut Queue) -> Probed<String>,
 ) -> Probed {
     let shape = Shape::deep(depth);
-    let (link, mut near, mut far) = shape.open(bench)?;
+    let (link, mut near, mut far) = shape.open(context)?;
     let finding = Finding::pass(check(&link, &mut near, &mut far)?);
-    let mut near = match bench.extended_queue(shape.room(bench)) {
+    let mut near = match context.extended_queue(shape.room(context)) {
         Err(missing) if missing.verdict == Verdict::Skip => {
             return Ok(finding.and("no extended CQ to try"));
         }
         made => made?,
     };
-    let mut far = bench.extended_queue(shape.room(bench))?;
-    let link = shape.link(bench, &near.cq, &far.cq)?;
+    let mut far = context.extended_queue(shape.room(context))?;
+    let link = shape.link(context, &near.cq, &far.cq)?;
     check(&link, &mut near, &mut far)
         .map_err(|found| found.under("ibv_poll_cq passes, but with ibv_start_poll"))?;
     Ok(finding.and("likewise with ibv_start_poll"))

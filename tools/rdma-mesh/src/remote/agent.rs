@@ -12,6 +12,8 @@ use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
+use common::control::line::take_lines;
 use common::host::{self, Port, diagnose};
 use common::os::{self, Signals};
 use common::verbs::PortState;
@@ -46,7 +48,7 @@ struct Agent {
 
 pub(crate) fn serve() -> Result<Status> {
     os::raise_descriptor_limit();
-    let (mut agent, signals) = Agent::on_stdio().map_err(Failure::could_not_start)?;
+    let (mut agent, signals) = Agent::on_stdio()?;
     agent.output.queue(format!("\n{HELLO}\n").as_bytes());
     let (mut heard, mut spoke) = (Instant::now(), Instant::now());
     while agent.input.is_open() {
@@ -54,7 +56,7 @@ pub(crate) fn serve() -> Result<Status> {
         if let Some(signal) = signals.take() {
             os::die_by(signal);
         }
-        for line in wire::take_lines(&mut agent.input.buffer) {
+        for line in take_lines(&mut agent.input.buffer) {
             heard = Instant::now();
             agent.obey(Message::decode(&line).ok_or_else(|| {
                 Failure::usage("--agent is for rdma-mesh itself, and this input is not from it")
@@ -75,15 +77,17 @@ pub(crate) fn serve() -> Result<Status> {
 }
 
 impl Agent {
-    fn on_stdio() -> io::Result<(Self, Signals)> {
+    fn on_stdio() -> anyhow::Result<(Self, Signals)> {
+        let input = io::stdin().as_fd().try_clone_to_owned().context("opening standard input")?;
+        let output = io::stdout().as_fd().try_clone_to_owned().and_then(Outlet::new);
         let agent = Self {
-            input: Inlet::new(io::stdin().as_fd().try_clone_to_owned()?),
-            output: Outlet::new(io::stdout().as_fd().try_clone_to_owned()?)?,
+            input: Inlet::new(input),
+            output: output.context("opening standard output")?,
             ends: BTreeMap::new(),
             searches: BTreeMap::new(),
             timeout: LEAST_SILENCE,
         };
-        Ok((agent, Signals::catch()?))
+        Ok((agent, Signals::catch().context("catching signals")?))
     }
 
     fn wait(&mut self, signals: &Signals) {

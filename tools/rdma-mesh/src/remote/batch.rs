@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use common::control::line::take_lines;
 use common::record::{Record, Value};
 use common::{Status, text};
 
 use super::Fleet;
-use super::wire::{self, Kind, Message};
+use super::wire::{Kind, Message};
 use crate::judge::BAD_DATA;
 use crate::schedule::Pair;
 use crate::test::Test;
@@ -17,7 +18,7 @@ const CLIENT: usize = 0;
 const SERVER: usize = 1;
 
 #[derive(Default)]
-pub(crate) struct Outcome {
+pub(crate) struct FlowResult {
     /// The sizes that were soundly measured.
     pub(crate) records: Vec<Record>,
     pub(crate) failure: Option<String>,
@@ -46,7 +47,11 @@ struct Flow {
 }
 
 /// Runs a flow between each pair of ports. `None` if interrupted.
-pub(crate) fn run_together(fleet: &mut Fleet, test: &Test, pairs: &[Pair]) -> Option<Vec<Outcome>> {
+pub(crate) fn run_together(
+    fleet: &mut Fleet,
+    test: &Test,
+    pairs: &[Pair],
+) -> Option<Vec<FlowResult>> {
     let first = fleet.next_end;
     let mut flows: Vec<_> = pairs.iter().map(|&pair| Flow::start(fleet, test, pair)).collect();
     // The ends have deadlines of their own. This one is for an end that is stopped or stuck.
@@ -83,14 +88,14 @@ impl End {
             self.greeted = true;
         }
         if self.greeted {
-            pieces.extend(wire::take_lines(&mut self.partial));
+            pieces.extend(take_lines(&mut self.partial));
         }
         pieces
     }
 
     fn warnings(&self) -> impl Iterator<Item = (usize, String)> {
         let lines = self.exit.iter().flat_map(|(_, errors)| errors.lines());
-        lines.filter_map(|line| Some((self.port, line.split_once(": warning: ")?.1.to_owned())))
+        lines.filter_map(|line| Some((self.port, text::decode_warning(line)?.to_owned())))
     }
 
     /// What it said, if its status is one of `statuses`.
@@ -180,14 +185,18 @@ impl Flow {
         }
     }
 
-    fn outcome(&self, fleet: &Fleet) -> Outcome {
+    fn outcome(&self, fleet: &Fleet) -> FlowResult {
         let output = String::from_utf8_lossy(&self.output);
         let objects = output.lines().filter_map(|line| Record::from_json(line).ok());
         let (records, errors): (Vec<_>, Vec<_>) =
             objects.partition(|object| *object.get("error") == Value::Unknown);
         let sound = matches!(self.ends[CLIENT].exit, Some((0, _))) && !records.is_empty();
         let failure = (!sound).then(|| self.failure(fleet, errors.first()));
-        Outcome { records, failure, warnings: self.ends.iter().flat_map(End::warnings).collect() }
+        FlowResult {
+            records,
+            failure,
+            warnings: self.ends.iter().flat_map(End::warnings).collect(),
+        }
     }
 
     /// An end that crashed or never started is the cause, whatever the other made of that.

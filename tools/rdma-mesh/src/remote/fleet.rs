@@ -4,6 +4,8 @@ use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
+use common::control::line::take_lines;
 use common::os::{self, Signals};
 use common::{Failure, Result, text};
 
@@ -64,7 +66,7 @@ impl Fleet {
     /// Starts nothing yet.
     pub(crate) fn new(hosts: Vec<Host>, launch: Launch) -> Result<Self> {
         os::raise_descriptor_limit();
-        let signals = Signals::catch().map_err(Failure::could_not_start)?;
+        let signals = Signals::catch().context("catching signals")?;
         let now = Instant::now();
         let node =
             |host| Node { host, launcher: Launcher::default(), state: State::Waiting, heard: now };
@@ -213,7 +215,7 @@ impl Node {
     fn messages(&mut self, launch: &Launch) -> Vec<Message> {
         self.launcher.errors.keep_last(KEPT_ERRORS);
         let mut messages = Vec::new();
-        for line in wire::take_lines(&mut self.launcher.output.buffer) {
+        for line in take_lines(&mut self.launcher.output.buffer) {
             let shown = || text::printable(&String::from_utf8_lossy(&line[..line.len().min(80)]));
             match self.state {
                 State::Up => match Message::decode(&line) {

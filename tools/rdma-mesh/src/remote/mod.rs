@@ -11,6 +11,6 @@ mod launcher;
 mod wire;
 
 pub(crate) use agent::serve;
-pub(crate) use batch::{Outcome, run_together};
+pub(crate) use batch::{FlowResult, run_together};
 pub(crate) use fleet::{Fleet, Launch};
 pub(crate) use launcher::Via;

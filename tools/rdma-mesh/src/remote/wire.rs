@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use common::control::line::{escape_text, unescape};
 use common::os;
 
 /// An agent's first line. The number changes with the meaning of any message.
@@ -61,47 +62,21 @@ pub(super) struct Message {
 }
 
 fn encode(kind: Kind, id: usize, body: &[u8]) -> Vec<u8> {
-    let mut line = format!("{} {id} ", KINDS[kind as usize].1).into_bytes();
-    for &byte in body {
-        match byte {
-            b' '..=b'~' if byte != b'%' => line.push(byte),
-            _ => line.extend(format!("%{byte:02x}").bytes()),
-        }
-    }
-    line.push(b'\n');
-    line
+    format!("{} {id} {}\n", KINDS[kind as usize].1, escape_text(body)).into_bytes()
 }
 
 impl Message {
     pub(super) fn decode(line: &[u8]) -> Option<Self> {
-        let line = str_of(line)?.trim_end_matches(['\r', '\n']);
+        let line = std::str::from_utf8(line).ok()?.trim_end_matches(['\r', '\n']);
         let (name, rest) = line.split_once(' ')?;
         let (id, body) = rest.split_once(' ')?;
-        let mut pieces = body.split('%');
-        let mut body = pieces.next()?.as_bytes().to_vec();
-        for piece in pieces {
-            let (code, plain) = piece.split_at_checked(2)?;
-            body.push(u8::from_str_radix(code, 16).ok()?);
-            body.extend(plain.bytes());
-        }
         let kind = KINDS.iter().find(|(_, known)| *known == name)?.0;
-        Some(Self { kind, id: id.parse().ok()?, body })
+        Some(Self { kind, id: id.parse().ok()?, body: unescape(body)? })
     }
 
     pub(super) fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
-}
-
-fn str_of(bytes: &[u8]) -> Option<&str> {
-    std::str::from_utf8(bytes).ok()
-}
-
-/// Removes the whole lines from `buffer`.
-pub(super) fn take_lines(buffer: &mut Vec<u8>) -> Vec<Vec<u8>> {
-    let end = buffer.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-    let whole: Vec<_> = buffer.drain(..end).collect();
-    whole.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::to_vec).collect()
 }
 
 /// The reading end of a stream, and what has come that is not yet taken.
@@ -204,6 +179,8 @@ pub(super) fn heartbeat(timeout: Duration) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use common::control::line::take_lines;
+
     use super::*;
 
     #[test]

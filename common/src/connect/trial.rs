@@ -1,0 +1,240 @@
+//! Choosing a path, and proving it with real messages.
+//!
+//! The client proposes each pair of addresses in the order of `rank`, and the server follows. A
+//! trial sends a small message each way and then one of the full MTU, because a fabric that drops
+//! only large packets is common and would otherwise look like a stall. Each message holds a token
+//! that its receiver chose, so a server never sends traffic to an address that is not its client's.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::path::{Path, PathRequest, Tables};
+use super::port_table::Place;
+use super::rank::{Candidate, candidates};
+use super::side_qp::SideQp;
+use crate::control::{Frame, Side};
+use crate::pattern::Pattern;
+use crate::supervise::Supervisor;
+use crate::verbs::{Access, Domain, Link};
+use crate::{Failure, Result};
+
+const SMALL_MESSAGE: u32 = 16;
+/// How long a trial message gets while there is another pair to try, and when there is none.
+const WAIT: Duration = Duration::from_secs(1);
+const LAST_WAIT: Duration = Duration::from_secs(3);
+/// The most trials that a server takes part in.
+const MAX_TRIALS: usize = 256;
+const LOWER_MTUS: [u32; 4] = [2048, 1024, 512, 256];
+/// The failed pairs that a report lists.
+const MAX_LISTED: usize = 6;
+
+/// A path, and what was made on the way to it.
+pub(crate) struct ChosenPath {
+    /// Connected to the peer's, if it was needed.
+    pub(crate) side_qp: Option<SideQp>,
+    pub(crate) domain: Arc<Domain>,
+    pub(crate) path: Path,
+    /// How long a full packet and its acknowledgement took, if that was tried.
+    pub(crate) round_trip: Option<Duration>,
+}
+
+impl ChosenPath {
+    /// Takes a path on trust.
+    pub(crate) fn untried(path: Path) -> Result<Self> {
+        Ok(Self { side_qp: None, domain: Domain::new(&path.port.device)?, path, round_trip: None })
+    }
+}
+
+enum TrialResult {
+    Passed(Box<ChosenPath>),
+    Failed(Failure),
+    /// Small packets pass, and full ones do not.
+    TooLarge(Failure),
+}
+
+/// Both ends make the same search, and come to the same outcome.
+pub(crate) struct PathSearch<'a> {
+    pub(crate) supervisor: &'a Supervisor,
+    pub(crate) tables: &'a Tables,
+    pub(crate) request: PathRequest,
+    /// Whether messages prove the path. Without them, the first that connects is taken.
+    pub(crate) sends_trials: bool,
+    /// Whether the caller needs a [`SideQp`] even so.
+    pub(crate) needs_side_qp: bool,
+    /// After this the client tries no further pair.
+    pub(crate) limit: Duration,
+    /// Refuses a path on which the caller cannot do its work, which ends the search.
+    pub(crate) check: &'a dyn Fn(&Path) -> Result<()>,
+}
+
+impl PathSearch<'_> {
+    pub(crate) fn run(&self) -> Result<ChosenPath> {
+        self.supervisor.activity.step("choosing a path");
+        match self.tables.side {
+            Side::Client => self.propose(),
+            Side::Server => self.follow(),
+        }
+    }
+
+    fn follow(&self) -> Result<ChosenPath> {
+        for _ in 0..MAX_TRIALS {
+            let frame = self.supervisor.peer.expect("try")?;
+            let own =
+                Place { port: frame.get("server-port")?, address: frame.get("server-address")? };
+            let peer =
+                Place { port: frame.get("client-port")?, address: frame.get("client-address")? };
+            let path = Path::new(self.tables, self.request, own, peer);
+            let mut path = path.map_err(|_| frame.bad("server-address"))?;
+            let lower_mtu: Option<u32> = frame.optional("lower-mtu")?;
+            path.mtu = path.mtu.min(lower_mtu.unwrap_or(u32::MAX).max(256));
+            (self.check)(&path)?;
+            match self.trial(path, frame.get("last")?)? {
+                TrialResult::Passed(chosen) if lower_mtu.is_none() => return Ok(*chosen),
+                _ => {}
+            }
+        }
+        Err(Failure::could_not_start(format!("the client tried more than {MAX_TRIALS} paths")))
+    }
+
+    fn propose(&self) -> Result<ChosenPath> {
+        let Tables { own, peer, .. } = self.tables;
+        let with_tables = |failure| peer.shown_in(own.shown_in(failure, "client"), "server");
+        if let Some(failure) = own.unusable("client").or(peer.unusable("server")) {
+            return Err(with_tables(failure));
+        }
+        let (candidates, deadline) = (candidates(own, peer), Instant::now() + self.limit);
+        let mut failed = Vec::new();
+        for (number, candidate) in candidates.iter().enumerate().take(MAX_TRIALS - LOWER_MTUS.len())
+        {
+            let untried = candidates.len() - number - 1;
+            let path = Path::new(self.tables, self.request, candidate.own, candidate.peer)?;
+            // What cannot be done here is refused before the server hears of the path.
+            (self.check)(&path)?;
+            match self.attempt(candidate, &path, None, untried == 0)? {
+                TrialResult::Passed(chosen) => {
+                    if !candidate.has_the_ports_of(&candidates[0]) {
+                        let warning =
+                            format!("moved to another port, {path}, because {}", failed[0]);
+                        self.supervisor.warn_both(warning);
+                    }
+                    return Ok(*chosen);
+                }
+                TrialResult::TooLarge(why) => {
+                    let failure = self.find_largest_mtu(candidate, &path, untried == 0)?;
+                    return Err(failure.evidence(path).evidence(&why.cause));
+                }
+                TrialResult::Failed(why) if number < MAX_LISTED => {
+                    failed.push(format!("{path}: {}", why.cause));
+                }
+                TrialResult::Failed(_) => {}
+            }
+            if Instant::now() > deadline && untried > 0 {
+                failed.push(format!("--connect-timeout ran out with {untried} pairs untried"));
+                break;
+            }
+        }
+        let failure = Failure::could_not_start("no pair of GIDs reaches each other").remedy(
+            "give both ends addresses of one kind on one network, \
+             or choose with -d, -x, --peer-dev and --peer-gid-index",
+        );
+        Err(with_tables(failed.iter().fold(failure, Failure::evidence)))
+    }
+
+    /// Tells the server which pair comes next, and tries it.
+    fn attempt(
+        &self,
+        Candidate { own, peer }: &Candidate,
+        path: &Path,
+        lower_mtu: Option<u32>,
+        is_last: bool,
+    ) -> Result<TrialResult> {
+        let frame = Frame::new("try")
+            .with("client-port", own.port)
+            .with("client-address", own.address)
+            .with("server-port", peer.port)
+            .with("server-address", peer.address)
+            .with("last", is_last)
+            .with_some("lower-mtu", lower_mtu);
+        self.supervisor.peer.send(&frame);
+        let mut path = path.clone();
+        path.mtu = lower_mtu.unwrap_or(path.mtu);
+        self.trial(path, is_last)
+    }
+
+    /// The failure of a path that drops packets of its full MTU.
+    fn find_largest_mtu(
+        &self,
+        candidate: &Candidate,
+        path: &Path,
+        is_last: bool,
+    ) -> Result<Failure> {
+        let dropped = format!("small packets pass, but not those of the full MTU of {}", path.mtu);
+        let raise = "raise the MTU of every switch and router on the way";
+        for lower in LOWER_MTUS.into_iter().filter(|&lower| lower < path.mtu) {
+            if let TrialResult::Passed(_) = self.attempt(candidate, path, Some(lower), is_last)? {
+                let cause = format!("{dropped}; the largest MTU that works is {lower}");
+                let remedy = format!("use -m {lower}, or {raise}");
+                return Ok(Failure::could_not_start(cause).remedy(remedy));
+            }
+        }
+        Ok(Failure::could_not_start(format!("{dropped}, nor of any smaller MTU")).remedy(raise))
+    }
+
+    fn trial(&self, path: Path, is_last: bool) -> Result<TrialResult> {
+        let mut chosen = Box::new(ChosenPath::untried(path)?);
+        if !self.sends_trials && !self.needs_side_qp {
+            return Ok(TrialResult::Passed(chosen));
+        }
+        let path = &chosen.path;
+        let mut side_qp = SideQp::reliable(&chosen.domain, path.mtu)?;
+        if let Err(failure) = side_qp.connect(self.supervisor, path, Access::SOURCE)? {
+            return Ok(TrialResult::Failed(failure));
+        }
+        if self.sends_trials {
+            let wait = if is_last { LAST_WAIT } else { WAIT };
+            if let Err(failure) = self.exchange(&mut side_qp, SMALL_MESSAGE, wait)? {
+                return Ok(TrialResult::Failed(failure));
+            }
+            match self.exchange(&mut side_qp, path.mtu, 2 * WAIT)? {
+                Ok(round_trip) => chosen.round_trip = Some(round_trip),
+                // TCP finds its own packet size.
+                Err(failure) if path.limits.link == Link::Iwarp => {
+                    return Ok(TrialResult::Failed(failure));
+                }
+                Err(failure) => return Ok(TrialResult::TooLarge(failure)),
+            }
+        }
+        chosen.side_qp = Some(side_qp);
+        Ok(TrialResult::Passed(chosen))
+    }
+
+    /// Sends one message each way, and gives the time that took. The inner failure is the path's.
+    fn exchange(&self, qp: &mut SideQp, bytes: u32, limit: Duration) -> Result<Result<Duration>> {
+        let peer = &self.supervisor.peer;
+        let pattern = |token: u64| Pattern { stream: (token >> 32) as u32, message: token as u32 };
+        let token = RandomState::new().hash_one(bytes);
+        qp.post_receive(bytes)?;
+        let peer_token = peer.swap(&Frame::new("token").with("value", token))?.get("value")?;
+        pattern(peer_token).write(&qp.outgoing, 0, bytes);
+        let start = Instant::now();
+        qp.send(bytes)?;
+        let outcome = match qp.wait(limit, |qp| qp.has_sent_all() && qp.has_received_all()) {
+            Ok(true) => match pattern(token).mismatch(&qp.incoming, 0, bytes) {
+                None => Ok(start.elapsed()),
+                Some((at, ..)) => {
+                    let cause =
+                        format!("a trial message of {bytes} bytes arrived with byte {at} wrong");
+                    return Err(Failure::broke(cause)
+                        .remedy("suspect the adapters, their firmware, PCIe or memory"));
+                }
+            },
+            Ok(false) => Err(Failure::could_not_start(format!(
+                "a message of {bytes} bytes did not cross in {limit:?}"
+            ))),
+            Err(failure) if qp.met_error => Err(failure),
+            Err(failure) => return Err(failure),
+        };
+        peer.verdict(outcome)
+    }
+}

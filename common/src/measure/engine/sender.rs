@@ -1,0 +1,287 @@
+//! Keeping send queues full without ever overfilling them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::lane::Lane;
+use super::pacer::Pacer;
+use super::payload::Payload;
+use super::post_call_tuner::PostCallTuner;
+use crate::ledger::{Fault, SendAccount, post_refused, queue_of, send_id, unsound};
+use crate::measure::spec::{Amount, Batching, Burst, Plan, PostCalls};
+use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
+use crate::{Failure, Result, os};
+
+pub(super) struct Sender {
+    pub(super) batch: SendBatch,
+    pub(super) batching: Batching,
+    requests_per_message: usize,
+    pub(super) depth: u64,
+    pub(super) accounts: Box<[SendAccount]>,
+    /// The queues that may have room, in the order of their turns. Each is there at most once.
+    turns: VecDeque<u16>,
+    pub(super) payload: Payload,
+    pub(super) source: Arc<Memory>,
+    pub(super) inline: bool,
+    /// Whether a batch can be posted just as it was built.
+    plain: bool,
+    checks_returns: bool,
+    tuner: PostCallTuner,
+    pub(super) extended: bool,
+    pacer: Pacer,
+    start_ns: u64,
+    /// The messages of this burst, over all queues: those posted and completed, how many the
+    /// pacer allows, and how many there will be.
+    pub(super) posted: u64,
+    pub(super) completed: u64,
+    pub(super) allowed: u64,
+    total: u64,
+    /// `completed` when the pacer was last asked.
+    paced_at: u64,
+}
+
+impl Sender {
+    pub(super) fn new(plan: &Plan, lane: &Lane, source: &Arc<Memory>, depth: u32) -> Self {
+        let queues = lane.layout.connected;
+        let credit = if plan.credits { 0 } else { u64::MAX };
+        let payload = Payload::new(plan, lane, source, depth);
+        Self {
+            batch: SendBatch::new(&[], 1, source),
+            batching: Batching { list: 1, signal_every: 1 },
+            requests_per_message: plan.requests_per_message() as usize,
+            depth: depth.into(),
+            accounts: vec![SendAccount { credit, ..Default::default() }; queues].into(),
+            turns: VecDeque::with_capacity(queues),
+            checks_returns: payload.comes_back(),
+            payload,
+            source: source.clone(),
+            inline: false,
+            plain: false,
+            extended: false,
+            tuner: PostCallTuner::default(),
+            pacer: Pacer::default(),
+            start_ns: 0,
+            posted: 0,
+            completed: 0,
+            allowed: 0,
+            total: 0,
+            paced_at: 0,
+        }
+    }
+
+    /// Builds the requests for a burst.
+    pub(super) fn prepare(&mut self, plan: &Plan, lane: &Lane, burst: &Burst) {
+        self.payload.begin(burst.size);
+        self.batching = Batching::new(plan, self.depth as u32, burst.size);
+        self.inline = plan.spec.op.carries_payload() && burst.size <= lane.inline;
+        self.batch = self.build(plan, lane, burst.size);
+        let undecided =
+            plan.spec.queues.post_calls.is_none() && lane.qps.iter().all(Qp::has_extended_calls);
+        self.extended = plan
+            .spec
+            .queues
+            .post_calls
+            .map_or(self.tuner.extended_won(), |calls| calls == PostCalls::Extended);
+        self.tuner = PostCallTuner::new(undecided && burst.is_warmup);
+        self.plain = !self.payload.varies()
+            && !self.tuner.is_running
+            && self.batching.list <= self.batching.signal_every;
+
+        let queues = self.accounts.len();
+        let each = if let Amount::Count(count) = burst.amount { count } else { u64::MAX };
+        for account in &mut self.accounts {
+            (account.quota, account.awaiting_turn) = (account.posted.saturating_add(each), true);
+        }
+        self.turns.clear();
+        self.turns.extend(0..queues as u16);
+        let share = queues as f64 / f64::from(plan.spec.qps);
+        self.pacer =
+            Pacer::new(burst.amount, burst.size, plan.spec.rate_limit.map(|gbps| gbps * share));
+        (self.posted, self.completed, self.allowed, self.paced_at) = (0, 0, 0, u64::MAX);
+        self.total = each.saturating_mul(queues as u64);
+    }
+
+    fn build(&self, plan: &Plan, lane: &Lane, size: u32) -> SendBatch {
+        let mut requests = Vec::new();
+        for position in 0..self.batching.len() {
+            let (local, remote) = self.payload.place(position as usize);
+            let mut work = Work::new(0, plan.spec.op, self.source.span(local, size));
+            work.remote = remote;
+            work.datagram = lane.peer.address.as_ref().map(|address| (address, lane.peer.qps[0]));
+            (work.inline, work.immediate) = (self.inline, plan.immediate.then_some(0));
+            if plan.has_trailing_send() {
+                requests.push(Work { signalled: false, ..work });
+                work = Work::new(0, Op::Send, self.source.span(0, 0));
+            }
+            requests
+                .push(Work { signalled: (position + 1) % self.batching.signal_every == 0, ..work });
+        }
+        let list = self.batching.list as usize * self.requests_per_message;
+        SendBatch::new(&requests, list, &self.source)
+    }
+
+    pub(super) fn start_at(&mut self, ns: u64) {
+        self.start_ns = ns;
+    }
+
+    /// Posts no more in this burst.
+    pub(super) fn stop(&mut self) {
+        (self.total, self.allowed) = (self.posted, self.posted);
+    }
+
+    #[inline]
+    pub(super) fn is_drained(&self) -> bool {
+        self.completed == self.total
+    }
+
+    /// Whether it waits for time to pass, which no event will announce.
+    #[inline]
+    pub(super) fn waits_for_time(&self) -> bool {
+        self.pacer.is_rate_limited() && self.posted < self.total
+    }
+
+    /// Posts all that there is room for, a batch to each queue in turn.
+    #[inline]
+    pub(super) fn fill(&mut self, qps: &[Qp]) -> Result<()> {
+        let (batch, list) = (u64::from(self.batching.len()), u64::from(self.batching.list));
+        if self.allowed - self.posted < batch {
+            self.pace();
+        }
+        while self.posted < self.allowed {
+            let Some(queue) = self.turns.pop_front().map(usize::from) else { break };
+            let account = &mut self.accounts[queue];
+            let count = account.room(batch.min(self.allowed - self.posted), self.depth, list);
+            account.awaiting_turn =
+                count > 0 && account.posted + count - account.completed < self.depth;
+            if account.awaiting_turn {
+                self.turns.push_back(queue as u16);
+            }
+            if count > 0 {
+                self.post(&qps[queue], queue, count)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn pace(&mut self) {
+        let news = self.paced_at != self.completed || self.pacer.is_rate_limited();
+        if !news || self.allowed == self.total {
+            return;
+        }
+        self.paced_at = self.completed;
+        match self.pacer.limit(os::now_ns() - self.start_ns, self.completed) {
+            Some(limit) => self.allowed = limit.clamp(self.posted, self.total),
+            None => self.stop(),
+        }
+    }
+
+    pub(super) fn is_plain(&self) -> bool {
+        self.plain
+    }
+
+    /// Counts messages that the caller has posted to the first queue, and seen complete soundly.
+    #[inline]
+    pub(super) fn count(&mut self, posted: u64, completed: u64) {
+        self.accounts[0].posted += posted;
+        self.accounts[0].completed += completed;
+        self.posted += posted;
+        self.completed += completed;
+        self.offer_turn(0);
+    }
+
+    #[inline]
+    fn offer_turn(&mut self, queue: usize) {
+        if !std::mem::replace(&mut self.accounts[queue].awaiting_turn, true) {
+            self.turns.push_back(queue as u16);
+        }
+    }
+
+    /// Whether the first queue can take one more message.
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        self.posted - self.completed < self.depth
+    }
+
+    /// Posts `count` messages, at most a batch, for which the caller has found room.
+    #[inline]
+    pub(super) fn post(&mut self, qp: &Qp, queue: usize, count: u64) -> Result<()> {
+        let account = &mut self.accounts[queue];
+        let first = account.posted;
+        account.posted += count;
+        self.posted += count;
+        if !self.plain {
+            return self.post_with_care(qp, queue, first, count);
+        }
+        let id = send_id(queue, first, first + count);
+        match self.batch.post(qp, count as usize, id, self.extended) {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.take_back(error, queue, count)),
+        }
+    }
+
+    #[cold]
+    fn take_back(&mut self, error: verbs::Error, queue: usize, count: u64) -> Failure {
+        let account = &mut self.accounts[queue];
+        account.posted -= count;
+        self.posted -= count;
+        post_refused(error, account.posted - account.completed, self.depth)
+    }
+
+    fn post_with_care(&mut self, qp: &Qp, queue: usize, first: u64, count: u64) -> Result<()> {
+        self.post_prepared(qp, queue, first, count)
+            .map_err(|error| self.take_back(error, queue, count))
+    }
+
+    fn post_prepared(
+        &mut self,
+        qp: &Qp,
+        queue: usize,
+        first: u64,
+        count: u64,
+    ) -> verbs::Result<()> {
+        if self.payload.varies() {
+            self.payload.prepare(&mut self.batch, queue, first, count);
+        }
+        let (step, mut done) = (u64::from(self.batching.signal_every), 0);
+        while done + step < count {
+            let index = (done + step) as usize * self.requests_per_message - 1;
+            self.batch.set_id(index, send_id(queue, first + done, first + done + step));
+            done += step;
+        }
+        let (requests, id) = (
+            count as usize * self.requests_per_message,
+            send_id(queue, first + done, first + count),
+        );
+        if !self.tuner.is_running || count < self.batching.len().into() {
+            return self.batch.post(qp, requests, id, self.extended);
+        }
+        let before = os::now_ns();
+        self.batch.post(qp, requests, id, self.tuner.extended_is_next())?;
+        self.tuner.record(os::now_ns() - before);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn complete(&mut self, id: u64) -> Result<()> {
+        let queue = queue_of(id);
+        let Some(account) = self.accounts.get_mut(queue) else {
+            return Err(unsound(Fault::Unknown, id));
+        };
+        let first = account.completed;
+        let count = match account.complete(id) {
+            Ok(count) => count,
+            Err(fault) => return Err(unsound(fault, id)),
+        };
+        self.offer_turn(queue);
+        self.completed += count;
+        if self.checks_returns { self.payload.check(queue, first, count) } else { Ok(()) }
+    }
+
+    /// The receiver of `queue` has had room for `messages` in all.
+    pub(super) fn credit(&mut self, queue: usize, messages: u64) {
+        let Some(account) = self.accounts.get_mut(queue) else { return };
+        account.credit = account.credit.max(messages);
+        self.offer_turn(queue);
+    }
+}

@@ -1,0 +1,117 @@
+//! A burst, or an interval of one, as both ends counted it.
+
+use crate::connect::Path;
+use crate::control::Side;
+use crate::measure::engine::{Histogram, QueueSettings, Sample};
+use crate::measure::spec::Plan;
+use crate::{Failure, Result};
+
+/// The path's settings as the queue pair reports them; unknown where it reports none.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InForce {
+    pub(crate) mtu: Option<u32>,
+    pub(crate) service_level: Option<u8>,
+    pub(crate) traffic_class: Option<u8>,
+    /// Each queue pair's number, and the peer's.
+    pub(crate) qp_numbers: Vec<(u32, u32)>,
+}
+
+/// What stays the same for a whole run.
+pub(crate) struct RunContext<'a> {
+    pub(crate) plan: &'a Plan,
+    pub(crate) path: Path,
+    pub(crate) in_force: InForce,
+    pub(crate) host: String,
+    pub(crate) peer_host: &'a str,
+}
+
+pub(crate) struct Measurement<'a> {
+    pub(crate) context: &'a RunContext<'a>,
+    pub(crate) size: u32,
+    /// This end's, with what it lacks taken from the peer's.
+    pub(crate) queues: QueueSettings,
+    pub(crate) own: Sample,
+    pub(crate) peer: Sample,
+    /// For a part of a burst, when it ended.
+    pub(crate) at_ns: Option<u64>,
+}
+
+/// The messages of one direction, or of both.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flow {
+    /// Those that were due to arrive.
+    pub(super) due: u64,
+    /// Those that the figures count.
+    pub(super) counted: u64,
+}
+
+impl Measurement<'_> {
+    fn sample(&self, side: Side) -> &Sample {
+        if side == self.context.plan.side { &self.own } else { &self.peer }
+    }
+
+    pub(super) fn leader(&self) -> &Sample {
+        self.sample(self.context.plan.leader())
+    }
+
+    pub(super) fn flow_from(&self, side: Side) -> Flow {
+        let (plan, spec) = (self.context.plan, &self.context.plan.spec);
+        let due = self.sample(side).sent.saturating_mul(spec.copies());
+        let arrived = self.sample(side.other()).arrived;
+        let counted = if spec.is_latency {
+            if side != plan.leader() {
+                return Flow::default();
+            }
+            self.leader().latencies.as_ref().map_or(0, Histogram::samples)
+        } else if !spec.may_lose_messages() {
+            due
+        } else if self.at_ns.is_some() {
+            arrived
+        } else {
+            arrived.min(due)
+        };
+        Flow { due, counted }
+    }
+
+    pub(super) fn total(&self) -> Flow {
+        let (one, other) = (self.flow_from(Side::Client), self.flow_from(Side::Server));
+        Flow {
+            due: one.due.saturating_add(other.due),
+            counted: one.counted.saturating_add(other.counted),
+        }
+    }
+
+    /// Of a whole burst: fails if it proves nothing, and gives what a reader should be warned of.
+    pub(crate) fn judge(&self) -> Result<Vec<String>> {
+        let (plan, size, mut warnings) = (self.context.plan, self.size, Vec::new());
+        // The last sample of a latency test has only its last interval's latencies.
+        let is_whole = !plan.spec.is_latency || plan.interval().is_none();
+        if plan.spec.may_lose_messages() && is_whole {
+            for side in [Side::Client, Side::Server] {
+                warnings.extend(judge_losses(self.flow_from(side), size)?);
+            }
+        }
+        for (whose, sample) in [("this", &self.own), ("the far", &self.peer)] {
+            if let Some(moved) = sample.counters.moved() {
+                warnings.push(format!("at {size} bytes, {whose} port's counters moved: {moved}"));
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+fn judge_losses(Flow { due, counted }: Flow, size: u32) -> Result<Option<String>> {
+    if due > 0 && counted == 0 {
+        return Err(Failure::broke(format!("none of {due} messages of {size} bytes arrived"))
+            .remedy(
+                "check the path with -c RC, which says why; \
+             for --mcg, check the switch's multicast settings",
+            ));
+    }
+    Ok((counted < due).then(|| {
+        format!(
+            "at {size} bytes, {} of {due} messages were lost; the figures count those that arrived",
+            due - counted
+        )
+    }))
+}
