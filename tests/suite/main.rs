@@ -10,6 +10,7 @@ mod inline_probe;
 mod install;
 mod lab;
 mod latency;
+mod layers;
 mod listening;
 mod manual;
 mod measuring;
