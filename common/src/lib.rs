@@ -3,6 +3,7 @@
 //! The modules are layers, and each imports only from those beneath it. ARCHITECTURE.md lists them
 //! in that order, and a test holds the code to the list.
 
+pub mod blame;
 pub mod cli;
 mod connect;
 pub mod control;

@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod bench;
+mod blame;
 mod breaking;
 mod completion;
 mod cqprobe;

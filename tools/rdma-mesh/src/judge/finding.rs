@@ -1,13 +1,12 @@
-//! One suspect or note, with its evidence in words.
+//! One suspect or note, with its evidence in words. The judgement deals in numbered ports and
+//! figures. This gives them their names, and quotes the reason that a typical record gave.
 
 use std::collections::HashSet;
 
+use common::blame::{Flow, Health, Judgement, Obstacle, Suspect};
 use common::record::Verdict;
 
-use super::Obstacle;
-use super::blame::Suspect;
-use super::ledger::{Health, Ledger, Port};
-use super::weigh::{Flow, Medians, SHARED_RAIL};
+use super::ledger::Ledger;
 
 pub(super) struct Finding {
     pub(super) verdict: Verdict,
@@ -20,7 +19,7 @@ pub(super) struct Finding {
 
 pub(super) struct Wording<'a> {
     pub(super) ledger: &'a Ledger,
-    pub(super) medians: Medians,
+    pub(super) judgement: &'a Judgement,
 }
 
 /// A figure to the digits that matter here.
@@ -32,10 +31,7 @@ fn rounded(value: f32) -> String {
 
 impl Wording<'_> {
     fn names(&self, port: u32, peer: Option<u32>) -> [String; 4] {
-        let names = |port: u32| {
-            let port = &self.ledger.ports[port as usize];
-            (port.host.clone(), port.device.clone())
-        };
+        let names = |port: u32| self.ledger.samples.ports()[port as usize].clone();
         let ((host, device), (peer, peer_device)) =
             (names(port), peer.map(names).unwrap_or_default());
         [host, device, peer, peer_device]
@@ -51,68 +47,46 @@ impl Wording<'_> {
         }
     }
 
-    pub(super) fn scope(&self, flows: usize) -> String {
-        let Ledger { ports, standard, .. } = self.ledger;
-        let hosts = ports.iter().map(|port| &port.host).collect::<HashSet<_>>().len();
-        let mut scope = format!("{flows} flows between {hosts} hosts");
+    /// What was judged, for the summary.
+    pub(super) fn scope(&self) -> String {
+        let Ledger { samples, standard, .. } = self.ledger;
+        let hosts = samples.ports().iter().map(|(host, _)| host).collect::<HashSet<_>>().len();
+        let mut scope = format!("{} flows between {hosts} hosts", self.judgement.flow_count);
         if let Some((size, best)) = self.best_median() {
-            scope += &format!(
-                ", with a median {} of {}{}",
-                standard.figure,
-                rounded(best),
-                self.at(size)
-            );
-        }
-        if hosts < 3 && standard.tolerance.is_some() && self.best_median().is_some() {
-            scope += "; too few for the median to show a slow port, so give --min or --max";
+            let (figure, at_size) = (standard.figure, self.at_size(size));
+            scope += &format!(", with a median {figure} of {}{at_size}", rounded(best));
+            if hosts < 3 && standard.uses_median() {
+                scope += "; too few for the median to show a slow port, so give --min or --max";
+            }
         }
         scope
     }
 
     /// The largest size, and the best rail's median there.
-    fn best_median(&self) -> Option<(usize, f32)> {
-        let sizes = self.ledger.sizes.iter().enumerate();
-        let known = |size: usize| {
-            self.medians.rails.iter().map(move |rail| rail.1[size]).filter(|m| !m.is_nan())
-        };
-        let (size, _) = sizes
-            .filter(|(size, _)| known(*size).next().is_some())
-            .max_by_key(|(_, bytes)| bytes.map(|b| b as u64))?;
-        Some((size, known(size).max_by(|a, b| self.ledger.standard.rank(*a, *b))?))
+    fn best_median(&self) -> Option<(u16, f32)> {
+        let medians = self.judgement.rails().into_iter().map(|(_, median)| median);
+        let best = medians.max_by(|a, b| self.ledger.standard.comparison.rank(*a, *b))?;
+        Some((self.judgement.largest_size?, best))
     }
 
     /// Names a size, if there were several.
-    fn at(&self, size: usize) -> String {
-        let several = self.ledger.sizes.iter().flatten().count() > 1;
-        self.ledger.sizes[size]
-            .filter(|_| several)
-            .map_or(String::new(), |bytes| format!(" at {bytes} bytes"))
+    fn at_size(&self, size: u16) -> String {
+        let sizes = self.ledger.samples.sizes();
+        match sizes[usize::from(size)] {
+            Some(bytes) if sizes.iter().flatten().count() > 1 => format!(" at {bytes} bytes"),
+            _ => String::new(),
+        }
     }
 
-    /// The findings, and for each port whether it is among them.
-    pub(super) fn obstacles(&self) -> (Vec<Finding>, Vec<bool>) {
-        let Ledger { ports, obstacles, .. } = self.ledger;
-        let (mut findings, mut lost) = (Vec::new(), HashSet::new());
-        let mut obstacles: Vec<_> = obstacles.iter().collect();
-        obstacles.sort_by_key(|(_, (obstacle, _))| *obstacle != Obstacle::Host);
-        for (&port, (obstacle, why)) in obstacles {
-            let host = &ports[port as usize].host;
-            let mut names = self.names(port, None);
-            let (kind, detail) = match obstacle {
-                _ if lost.contains(host) => continue,
-                Obstacle::Port => ("port", format!("unusable: {why}")),
-                Obstacle::Host => {
-                    lost.insert(host);
-                    names[1].clear();
-                    ("host", format!("unreachable: {why}"))
-                }
-            };
-            findings.push(Finding { verdict: Verdict::Fail, kind, names, dir: "both", detail });
-        }
-        let obstructed = |(number, port): (u32, &Port)| {
-            lost.contains(&port.host) || self.ledger.obstacles.contains_key(&number)
+    pub(super) fn obstacle(&self, port: u32, obstacle: Obstacle, why: &str) -> Finding {
+        let mut names = self.names(port, None);
+        let (kind, detail) = if obstacle == Obstacle::Host {
+            names[1].clear();
+            ("host", format!("unreachable: {why}"))
+        } else {
+            ("port", format!("unusable: {why}"))
         };
-        (findings, (0..).zip(ports).map(obstructed).collect())
+        Finding { verdict: Verdict::Fail, kind, names, dir: "both", detail }
     }
 
     fn evidence(&self, flow: &Flow) -> String {
@@ -123,19 +97,19 @@ impl Wording<'_> {
                 "{} is {}{} against a median of {}",
                 self.ledger.standard.figure,
                 rounded(flow.value),
-                self.at(flow.size.into()),
-                rounded(self.medians.at(flow.ports, flow.size))
+                self.at_size(flow.size),
+                rounded(self.judgement.median(flow))
             ),
         }
     }
 
-    pub(super) fn accuse(&self, suspect: &Suspect) -> Finding {
+    pub(super) fn suspect(&self, suspect: &Suspect) -> Finding {
         let mut flows = suspect.flows.concat();
-        let standard = &self.ledger.standard;
+        let comparison = self.ledger.standard.comparison;
         flows.sort_by(|a, b| {
             a.health
                 .cmp(&b.health)
-                .then(standard.rank(a.value, b.value))
+                .then(comparison.rank(a.value, b.value))
                 .then(a.ports.cmp(&b.ports))
         });
         let corrupt = flows.last().filter(|flow| flow.health == Health::Corrupt);
@@ -156,7 +130,7 @@ impl Wording<'_> {
         Finding { verdict: Verdict::Fail, kind, names, dir, detail }
     }
 
-    pub(super) fn acquit(&self, flow: &Flow) -> Finding {
+    pub(super) fn recovered_flow(&self, flow: &Flow) -> Finding {
         let names = self.names(flow.ports[0], Some(flow.ports[1]));
         let trouble = if flow.first_health >= Health::Failed { "failed" } else { "slow" };
         let detail =
@@ -166,21 +140,28 @@ impl Wording<'_> {
 
     /// Each rail is judged by its own median, which would hide one that is slow throughout.
     pub(super) fn slow_rails(&self) -> Vec<Finding> {
-        let Some((size, best)) = self.best_median() else { return Vec::new() };
+        let Some((_, best)) = self.best_median() else { return Vec::new() };
         let standard = &self.ledger.standard;
-        let rails = self.medians.rails.iter().filter(|(device, _)| device != SHARED_RAIL);
-        let note = |(device, medians): &(String, Vec<f32>)| Finding {
-            verdict: Verdict::Note,
-            kind: "rail",
-            names: ["", device, "", ""].map(String::from),
-            dir: "both",
-            detail: format!(
+        let mut notes = Vec::new();
+        for (device, median) in self.judgement.rails() {
+            if device.is_empty() || !standard.comparison.is_slow(median, best) {
+                continue;
+            }
+            let detail = format!(
                 "the whole rail is slower: its median {} is {}, and the best rail's {}",
                 standard.figure,
-                rounded(medians[size]),
+                rounded(median),
                 rounded(best)
-            ),
-        };
-        rails.filter(|(_, medians)| standard.is_slow(medians[size], best)).map(note).collect()
+            );
+            let names = ["", device, "", ""].map(String::from);
+            notes.push(Finding {
+                verdict: Verdict::Note,
+                kind: "rail",
+                names,
+                dir: "both",
+                detail,
+            });
+        }
+        notes
     }
 }

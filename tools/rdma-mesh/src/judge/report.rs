@@ -1,15 +1,15 @@
-//! The judgement, as records and in words.
+//! The judgement as a whole: its findings in order, as records or as text, and the flows that
+//! should run again before anyone is blamed. Both outputs are made from one list of findings.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use common::blame::{self, Flow, Health};
 use common::record::{Column, Record, Value, Verdict};
 use common::{Status, text};
 
-use super::blame;
 use super::finding::{Finding, Wording};
-use super::ledger::{Health, Ledger};
-use super::weigh::{self, Flow, Medians};
+use super::ledger::Ledger;
 use crate::schedule::Pair;
 
 pub(crate) const DEFAULTS: [&str; 5] = ["host", "device", "dir", "verdict", "detail"];
@@ -26,36 +26,42 @@ pub(crate) const COLUMNS: [Column; 8] = [
 ];
 
 /// A port's bad flows are many. This many in each direction are enough to confirm it.
-const SPECIMENS: usize = 3;
+const FLOWS_TO_CONFIRM: usize = 3;
 const MAX_LINES: usize = 40;
 
 pub(crate) struct Judgement {
     findings: Vec<Finding>,
     /// The flows that the suspicions rest on.
-    specimens: Vec<Flow>,
+    to_confirm: Vec<Flow>,
     suspect_ports: BTreeSet<usize>,
     scope: String,
 }
 
 impl Ledger {
     pub(crate) fn judge(&mut self) -> Judgement {
-        self.samples.sort_unstable_by_key(|sample| (sample.ports, sample.attempt));
-        let wording = Wording { medians: Medians::of(self), ledger: self };
-        let mut flows = weigh::flows(self, &wording.medians);
-        let scope = wording.scope(flows.len() + self.obstructed);
-        let (mut findings, obstructed) = wording.obstacles();
-        flows.retain(|flow| flow.ports.iter().all(|&port| !obstructed[port as usize]));
-        let (mut specimens, mut suspect_ports) = (Vec::new(), BTreeSet::new());
-        for mut suspect in blame::suspects(&flows, self.ports.len(), self.dir == "both") {
-            for flows in &mut suspect.flows {
-                flows.sort_by_key(|flow| Reverse(flow.tries));
-                specimens.extend(flows.iter().take(SPECIMENS));
-            }
-            suspect_ports.extend(suspect.peer.is_none().then_some(suspect.port as usize));
-            findings.push(wording.accuse(&suspect));
+        let judgement =
+            blame::judge(&mut self.samples, self.standard.comparison, self.dir == "both");
+        let wording = Wording { ledger: self, judgement: &judgement };
+        let mut findings = Vec::new();
+        for (port, obstacle, why) in &judgement.obstacles {
+            findings.push(wording.obstacle(*port, *obstacle, why));
         }
-        let recovered = |flow: &&Flow| !flow.is_bad() && flow.first_health != Health::Sound;
-        findings.extend(flows.iter().filter(recovered).map(|flow| wording.acquit(flow)));
+        let (mut to_confirm, mut suspect_ports) = (Vec::new(), BTreeSet::new());
+        for suspect in &judgement.suspects {
+            for mut flows in suspect.flows.clone() {
+                flows.sort_by_key(|flow| Reverse(flow.tries));
+                to_confirm.extend(flows.iter().take(FLOWS_TO_CONFIRM));
+            }
+            if suspect.peer.is_none() {
+                suspect_ports.insert(suspect.port as usize);
+            }
+            findings.push(wording.suspect(suspect));
+        }
+        for flow in &judgement.flows {
+            if flow.health == Health::Sound && flow.first_health != Health::Sound {
+                findings.push(wording.recovered_flow(flow));
+            }
+        }
         findings.extend(wording.slow_rails());
         let rank = |finding: &Finding| {
             let kind =
@@ -63,7 +69,7 @@ impl Ledger {
             (finding.verdict != Verdict::Fail, kind)
         };
         findings.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.names.cmp(&b.names)));
-        Judgement { findings, specimens, suspect_ports, scope }
+        Judgement { findings, to_confirm, suspect_ports, scope: wording.scope() }
     }
 }
 
@@ -72,7 +78,7 @@ impl Judgement {
     pub(crate) fn to_run_again(&self, retries: u8) -> Vec<(Pair, u8)> {
         let due = |flow: &&Flow| flow.last_try <= retries && flow.health != Health::Corrupt;
         let next = |flow: &Flow| (flow.ports.map(|port| port as usize), flow.last_try + 1);
-        self.specimens.iter().filter(due).map(next).collect::<BTreeSet<_>>().into_iter().collect()
+        self.to_confirm.iter().filter(due).map(next).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub(crate) fn suspect_ports(&self) -> &BTreeSet<usize> {
@@ -107,10 +113,10 @@ impl Judgement {
 
     /// Says it all on standard error, except that flows which recovered are only counted.
     pub(crate) fn report(&self) {
-        let (recovered, told): (Vec<_>, Vec<_>) =
+        let (recovered, listed): (Vec<_>, Vec<_>) =
             self.findings.iter().partition(|f| f.verdict == Verdict::Note && f.kind == "pair");
         let mut lines = vec![self.summary()];
-        for Finding { verdict, names, dir, detail, .. } in told.iter().take(MAX_LINES) {
+        for Finding { verdict, names, dir, detail, .. } in listed.iter().take(MAX_LINES) {
             let way = match *dir {
                 "out" => ", sending",
                 "in" => ", receiving",
@@ -121,10 +127,10 @@ impl Judgement {
                 names[..2].join(" ").trim()
             )));
         }
-        if told.len() > MAX_LINES {
+        if listed.len() > MAX_LINES {
             lines.push(format!(
                 "  and {} more; rdma-mesh --suspects lists all",
-                told.len() - MAX_LINES
+                listed.len() - MAX_LINES
             ));
         }
         if !recovered.is_empty() {

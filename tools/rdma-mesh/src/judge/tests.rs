@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use common::blame::Comparison;
 use common::record::{Bounds, Record};
 
 use super::{BAD_DATA, Ledger, Obstacle, Standard};
 
 fn ledger() -> Ledger {
     let bounds = Bounds::default();
-    Ledger::new(Standard { bounds, figure: "gbps", higher_is_better: true, tolerance: Some(0.15) })
+    Ledger::new(Standard { bounds, figure: "gbps", comparison: Comparison::new(true) })
 }
 
 fn flow(from: usize, to: usize, rail: usize, attempt: u8, result: Result<f64, String>) -> Record {
