@@ -16,19 +16,35 @@ pub fn binaries() -> &'static Path {
     BUILT.as_deref().unwrap_or_else(|errors| panic!("cannot build the binaries:\n{errors}"))
 }
 
+/// Cargo's target folder.
+pub(crate) fn target() -> PathBuf {
+    let suite = env::current_exe().expect("the suite knows its own path");
+    suite.ancestors().nth(3).expect("the suite is in TARGET/PROFILE/deps").to_owned()
+}
+
+/// Runs a step of a build. The error is what it wrote to standard error.
+pub(crate) fn run_step(command: &mut Command) -> Result<(), String> {
+    let output = command.output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into_owned())
+    }
+}
+
 fn build() -> Result<PathBuf, String> {
-    let suite = env::current_exe().map_err(|error| error.to_string())?;
-    let target = suite.ancestors().nth(3).ok_or("the suite is not in TARGET/PROFILE/deps")?;
+    let (profile, folder) = match env::var("RDMA_TEST_PROFILE").as_deref() {
+        Err(_) | Ok("dev") => ("dev", "debug"),
+        Ok("release") => ("release", "release"),
+        Ok(other) => return Err(format!("RDMA_TEST_PROFILE is '{other}'; use dev or release")),
+    };
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repository()).args(["build", "--quiet", "--target-dir"]).arg(target);
+    cargo.current_dir(repository()).args(["build", "--quiet", "--profile", profile]);
+    cargo.arg("--target-dir").arg(target());
     match env::var("RDMA_TEST_PACKAGES") {
         Ok(list) => cargo.args(list.replace(',', " ").split_whitespace().flat_map(|p| ["-p", p])),
         Err(_) => cargo.arg("--workspace"),
     };
-    let output = cargo.output().map_err(|error| format!("cannot run cargo: {error}"))?;
-    if output.status.success() {
-        Ok(target.join("debug"))
-    } else {
-        Err(String::from_utf8_lossy(&output.stderr).into_owned())
-    }
+    run_step(&mut cargo)?;
+    Ok(target().join(folder))
 }

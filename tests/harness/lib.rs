@@ -46,6 +46,7 @@
 //! # Variables
 //!
 //! - `RDMA_TEST_PACKAGES`: build only these packages (as `rdma-sim rdma-sendbw`), not all.
+//! - `RDMA_TEST_PROFILE`: `release` runs the build that is shipped, as `scripts/test release` does.
 //! - `RDMA_TEST_KERNEL`: the guests' kernel, as for `scripts/lab --kernel`.
 
 mod binaries;
@@ -54,6 +55,7 @@ mod lab;
 mod outcome;
 mod process;
 mod record;
+mod release;
 mod rig;
 mod scratch;
 
@@ -62,6 +64,7 @@ pub use host::Host;
 pub use outcome::Outcome;
 pub use process::{Command, Process, Signal, wait_until};
 pub use record::Record;
+pub use release::Release;
 pub use rig::{Backend, Rig};
 pub use shell_words::quote;
 

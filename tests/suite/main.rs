@@ -4,6 +4,7 @@ mod bandwidth;
 mod bench;
 mod blame;
 mod breaking;
+mod compatibility;
 mod completion;
 mod cqprobe;
 mod every_fault;

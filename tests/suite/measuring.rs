@@ -26,6 +26,13 @@ pub(crate) fn against_bare_server(rig: &Rig, client: &str) -> (Outcome, Outcome)
 #[track_caller]
 pub(crate) fn agreed(rig: &Rig, client: &str) -> Vec<Record> {
     let (near, far) = against_bare_server(rig, client);
+    assert_same_figures(&near, &far, client);
+    near.records()
+}
+
+/// Sees that both ends of the run of `client` succeeded and printed the same figures.
+#[track_caller]
+pub(crate) fn assert_same_figures(near: &Outcome, far: &Outcome, client: &str) {
     let (near, far) = (near.ok().records(), far.ok().records());
     assert_eq!(near.len(), far.len(), "{client}");
     for (near, far) in near.iter().zip(&far) {
@@ -34,7 +41,6 @@ pub(crate) fn agreed(rig: &Rig, client: &str) -> Vec<Record> {
             assert_eq!(near.text(column), far.text(column), "{column} of {client}");
         }
     }
-    near
 }
 
 /// The one record of `client`, with every column.
