@@ -1,10 +1,12 @@
-//! Every fault of the simulator against the measuring tools: a right result or a diagnosis.
+//! Every fault of the simulator against the measuring tools, with the outcome that
+//! `fault_effects` gives for it.
 
-use harness::{Outcome, Rig, on, repository};
+use harness::{Rig, on};
 
+use crate::fault_effects::{Role, effect};
+use crate::faults::{self, Run};
 use crate::measuring::{in_parallel, tools};
 
-const MESSAGES: u64 = 400;
 const SET_UP_CALLS: [&str; 19] = [
     "get_device_list",
     "open_device",
@@ -27,81 +29,77 @@ const SET_UP_CALLS: [&str; 19] = [
     "post_srq_recv",
 ];
 
-/// The faults that the simulator's manual lists, with a few of the generic ones spelled out.
-fn faults() -> Vec<String> {
-    let manual = std::fs::read_to_string(repository().join("tests/sim/README.md")).unwrap();
-    let rows =
-        manual.split("## Faults").nth(1).unwrap().lines().filter(|line| line.starts_with("| `"));
-    let names = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
-    let mut faults: Vec<_> =
-        names.filter(|name| !name.contains("VERB")).map(str::to_owned).collect();
-    assert!(faults.len() > 60);
-    faults.extend(
-        [
-            "fail=post_send:ENOMEM@50",
-            "fail=poll_cq:EIO@50",
-            "hang=post_send@50",
-            "crash=poll_cq@50",
-        ]
-        .map(String::from),
-    );
-    faults
+/// One fault at one end of a tool.
+struct Case {
+    fault: String,
+    role: Role,
+    run: Run,
 }
 
-#[track_caller]
-fn assert_right_or_explained(outcome: &Outcome, case: &str) {
-    match outcome.status.code() {
-        Some(0) => {
-            let record = outcome.record();
-            let counted = record.count(if record.columns().contains(&"samples") {
-                "samples"
-            } else {
-                "messages"
-            });
-            assert_eq!(counted, MESSAGES, "{case}");
+impl Case {
+    fn new(tool: &'static str, fault: &str, at_client: bool) -> Self {
+        let verify = faults::spoils_data(fault) || !at_client;
+        let mut run = Run { tool, at_client: String::new(), at_server: String::new(), verify };
+        // A crash on the client's own end kills it, as it would any program.
+        let at_client = at_client && !fault.starts_with("crash");
+        if at_client {
+            run.at_client = fault.into();
+        } else {
+            run.at_server = fault.into();
         }
-        Some(1 | 3 | 4) => {
-            assert!(outcome.stdout.is_empty() && outcome.stderr.contains("remedy:"), "{case}")
-        }
-        _ => panic!("{case}: {}", outcome.status),
+        let role = match (tool, at_client) {
+            ("rdma-writebw" | "rdma-sendbw", true) => Role::Sender,
+            ("rdma-readbw" | "rdma-atomicbw", true) => Role::Reader,
+            ("rdma-readlat" | "rdma-atomiclat", true) => Role::LatencyReader,
+            ("rdma-writelat" | "rdma-sendlat", true) => Role::PingClient,
+            ("rdma-writelat" | "rdma-sendlat", false) => Role::PingServer,
+            ("rdma-sendbw", false) => Role::Receiver,
+            ("rdma-writebw", false) if verify => Role::Receiver,
+            _ => Role::Target,
+        };
+        Self { fault: fault.into(), role, run }
+    }
+
+    fn of_every_tool_and_end(fault: &str) -> Vec<Self> {
+        tools().flat_map(|tool| [true, false].map(|end| Self::new(tool, fault, end))).collect()
     }
 }
 
-fn check(rig: &mut Rig, (tool, fault, at_client): &(&str, String, bool)) {
-    // A crash on the client's own end kills it, as it would any program.
-    let faulty = if *at_client && !fault.starts_with("crash") { &mut rig.a } else { &mut rig.b };
-    faulty.fault(fault);
-    let size = if tool.contains("atomic") { "" } else { "-s 100" };
-    let events = match fault.contains("event") || fault.contains("channel") {
-        true if *tool == "rdma-writelat" => "-e --imm",
-        true => "-e",
-        false => "",
-    };
-    // Without --verify the loops take their short cuts, which must be as hard to fool.
-    let spoils_data = ["flip-bit", "inline-"].iter().any(|name| fault.starts_with(name));
-    let verify = if spoils_data || !at_client { "--verify" } else { "" };
-    let line =
-        format!("{tool} -n {MESSAGES} {size} {events} {verify} --timeout 1 --connect-timeout 3");
-    let outcome = rig.via(&line);
-    assert_right_or_explained(&outcome, &format!("{line} with {fault}"));
-    rig.a.wait_until_idle();
+fn check(rig: &mut Rig, Case { fault, role, run }: &Case) {
+    let effect = effect(fault);
+    let outcome = run.right_or_explained(rig);
+    let may_fail = effect.possible.contains(role) && !outcome.status.success();
+    if effect.certain.contains(role) || may_fail {
+        assert_eq!(outcome.status.code(), Some(effect.status), "{run:?}");
+        let said = effect.words.iter().any(|words| outcome.stderr.contains(words));
+        assert!(said, "{run:?} said none of {:?}", effect.words);
+    } else {
+        assert!(outcome.status.success(), "{run:?} failed, but its fault is harmless there");
+    }
 }
 
 on!(each_against_one_tool: sim);
 fn each_against_one_tool(_: &Rig) {
-    let tools = ["rdma-sendbw", "rdma-writebw", "rdma-sendlat"].into_iter().cycle();
-    in_parallel(
-        &Vec::from_iter(tools.zip(faults()).map(|(tool, fault)| (tool, fault, true))),
-        check,
-    );
+    let mut cases = Vec::new();
+    for (turn, fault) in faults::all().iter().enumerate() {
+        let tool = ["rdma-sendbw", "rdma-writebw", "rdma-sendlat"][turn % 3];
+        let (case, certain) = (Case::new(tool, fault, true), effect(fault).certain);
+        // If that end may never meet the fault, add one that must.
+        if !certain.is_empty() && !certain.contains(&case.role) {
+            let mut others = Case::of_every_tool_and_end(fault);
+            others.retain(|other| certain.contains(&other.role));
+            cases.push(others.swap_remove(turn % others.len()));
+        }
+        cases.push(case);
+    }
+    in_parallel(&cases, check);
 }
 
 on!(each_against_every_tool_on_either_end: sim_full);
 fn each_against_every_tool_on_either_end(_: &Rig) {
-    let cases = |fault: String| {
-        tools().flat_map(move |tool| [true, false].map(|end| (tool, fault.clone(), end)))
-    };
-    in_parallel(&Vec::from_iter(faults().into_iter().flat_map(cases)), check);
+    let faults = faults::all();
+    let cases = faults.iter().flat_map(|fault| Case::of_every_tool_and_end(fault));
+    in_parallel(&Vec::from_iter(cases), check);
 }
 
 on!(every_set_up_call_failing_in_turn_leaves_nothing_behind: sim);
