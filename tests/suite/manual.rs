@@ -102,8 +102,10 @@ fn profile() -> String {
     (0..4).map(device).collect()
 }
 
-/// The examples that are about a fault: a part of their text, the fault, and their status.
-const FAULTS: [(&str, &str, i32); 4] = [
+/// The examples that find something wrong: a part of their text, the fault, and their status.
+const FAULTS: [(&str, &str, i32); 5] = [
+    // The simulator is nowhere near so fast.
+    ("--suspects --min gbps=380", "", 1),
     ("-D 10m", "poll-full", 1),
     ("retry-limit", "retry-7-forever", 0),
     ("probe -c RC\n", "inline-928", 1),
@@ -162,10 +164,12 @@ fn run_examples(rig: &mut Rig, page: &str) {
         if let Some((_, port)) = &server {
             command = command.replace("node2", &format!("127.0.0.1:{port}"));
         }
+        // How fast simulated hosts are is chance, so a bound that all meet replaces the median.
+        if !command.contains("--min") {
+            command = command.replace("rdma-mesh ", "rdma-mesh --min bytes=1 ");
+        }
         let outcome = rig.a.shell(format!("{path}; {command}"));
-        // How fast simulated hosts are is chance, and so is whether the mesh finds one slow.
-        let judged = command.contains("rdma-mesh") && outcome.stderr.contains("suspect");
-        outcome.exits(if judged { outcome.status.code().unwrap().min(1) } else { status });
+        outcome.exits(status);
         if !shown.is_empty() {
             assert_eq!(verdicts(&outcome.stdout), verdicts(&shown), "{command}");
         }

@@ -17,6 +17,23 @@ fn table() -> Vec<(String, Vec<String>)> {
     rows
 }
 
+/// Sees that the refusal begins with the long name of one of the row's options.
+fn assert_refused_by_name(rig: &Rig, line: &str, options: &str) {
+    let long_name = |word| match word {
+        "-A" => "--atomic-type",
+        "-b" => "--bidirectional",
+        "-c" => "--connection",
+        "-e" => "--events",
+        "-q" => "--qp",
+        _ => word,
+    };
+    let refusal = rig.a.run(format!("{line} --loopback"));
+    let subject = refusal.exits(2).stderr.split(' ').nth(1).unwrap();
+    let is_named =
+        subject.starts_with("--") && options.split(' ').any(|it| long_name(it) == subject);
+    assert!(is_named, "`{line}` was refused for {subject}");
+}
+
 fn check_cells(rig: &Rig, wanted: fn(&str) -> bool) {
     if rig.backend != Backend::Sim {
         [&rig.a, &rig.b].iter().for_each(|host| _ = host.run("sysctl -q vm.nr_hugepages=8").ok());
@@ -30,9 +47,7 @@ fn check_cells(rig: &Rig, wanted: fn(&str) -> bool) {
             let size = if tool.contains("atomic") { "" } else { "-s 200" };
             let line = format!("{tool} -n 10 {size} {options}");
             match cell.as_str() {
-                "no" if rig.backend == Backend::Sim => {
-                    _ = rig.a.run(format!("{line} --loopback")).exits(2).says("--")
-                }
+                "no" if rig.backend == Backend::Sim => assert_refused_by_name(rig, &line, &options),
                 "no" => {}
                 "ib" if rig.backend == Backend::Siw => {
                     let (near, far) = against_bare_server(rig, &line);

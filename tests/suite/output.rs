@@ -39,6 +39,28 @@ fn json_has_every_listed_column_and_reports_errors(rig: &Rig) {
     assert!(failed.text("error").contains("'nope'") && failed.count("status") == 3);
 }
 
+on!(every_listed_column_has_a_value_in_some_run: sim);
+fn every_listed_column_has_a_value_in_some_run(rig: &Rig) {
+    let bandwidth = [
+        "rdma-readbw -n 5 --rate-limit 1",
+        "rdma-sendbw -c UD --mcg -s 64 -n 5",
+        "rdma-writebw -e -D 50ms --interval 10ms",
+    ];
+    let latency = ["rdma-sendlat -n 5 --histogram", "rdma-sendlat -e -D 50ms --interval 10ms"];
+    for lines in [&bandwidth[..], &latency] {
+        let mut records = Vec::new();
+        for line in lines {
+            records.extend(rig.via(format!("{line} --format json")).ok().records());
+        }
+        let listed = Host::plain().run(format!("{} --columns help", lines[0]));
+        let mut unset: Vec<_> =
+            listed.ok().stdout.lines().map(|line| line.split(' ').next().unwrap()).collect();
+        assert!(!unset.is_empty());
+        unset.retain(|column| records.iter().all(|record| record.text(column) == "-"));
+        assert!(unset.is_empty(), "none of {lines:?} gives a value to {unset:?}");
+    }
+}
+
 on!(bounds_judge_every_record_and_an_unknown_value_fails: sim);
 fn bounds_judge_every_record_and_an_unknown_value_fails(rig: &Rig) {
     rig.a.run(format!("{LINE} --min messages=7 --max bytes=128")).ok();
