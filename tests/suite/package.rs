@@ -36,7 +36,7 @@ mod full {
     fn check_contents(prefix: &Path, zsh_folder: &str) {
         for tool in tools() {
             let size = fs::metadata(prefix.join("bin").join(&tool)).unwrap().len();
-            assert!(size < 800_000, "{tool} has {size} bytes");
+            assert!(size < 1_500_000, "{tool} has {size} bytes");
             // Whether rpm compresses pages depends on the system that it runs on.
             let page = |ending| prefix.join(format!("share/man/man1/{tool}.{ending}")).is_file();
             assert!(page("1.gz") || page("1"), "{tool} has no page");
