@@ -31,7 +31,7 @@
 //!
 //! | Mark | Runs on | Run by |
 //! |---|---|---|
-//! | `sim` | the simulator | `cargo test` |
+//! | `sim` | the simulator | `cargo test`, and `scripts/test release` |
 //! | `debian` | the simulator, with Debian's programs | `scripts/test debian` |
 //! | `rxe`, `siw` | two guests with that driver, and Debian's programs | `scripts/test rxe`, `siw` |
 //! | `sim_full`, `rxe_full`, `siw_full` | the same, but slow | `scripts/test --full` |
