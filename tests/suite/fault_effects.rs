@@ -56,7 +56,7 @@ impl Effect {
 }
 
 /// The tools do not rely on what these break, or these runs never come near it.
-const HARMLESS: [&str; 30] = [
+const HARMLESS: [&str; 29] = [
     "memlock",
     "inline-928",
     "inline-clamp=64",
@@ -83,7 +83,6 @@ const HARMLESS: [&str; 30] = [
     "solicited-error-missed",
     "channel-blocks",
     "destroy-unacked",
-    "ack-ignored",
     "loss=1",
     "retransmit=100",
     // This strikes the first trial of a path, and the next pair of GIDs is taken.
@@ -139,6 +138,7 @@ pub(crate) fn effect(fault: &str) -> Effect {
         "slots-leak" => {
             breaks(&[Sender, Reader], &["ibv_post_send failed"]).possibly(&[PingServer])
         }
+        "ack-ignored" => breaks(&[], &["ibv_destroy_cq has not returned"]).possibly(POLLERS),
         "lose-event=1" => breaks(LATENCY, &["stalled"]).possibly(POLLERS),
 
         // A receiver of verified WRITEs posts credits.

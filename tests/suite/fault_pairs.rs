@@ -1,24 +1,21 @@
 //! The simulator's faults two at a time: a right result or a diagnosis, never a hang or a panic.
 //!
-//! A seed chooses the tool, the two faults, their ends and when they begin. A failure prints them.
+//! A seed chooses each pair's tool, its ends and when the faults begin. A failure prints them.
 
-use std::ops::Range;
-
+use fastrand::Rng;
 use harness::{Rig, on};
 
 use crate::faults::{self, Run};
 use crate::measuring::{in_parallel, tools};
 
-fn random_run(seed: u64, faults: &[String]) -> Run {
-    let mut random = fastrand::Rng::with_seed(seed);
+fn random_run(random: &mut Rng, pair: [&String; 2], same_end: bool) -> Run {
     let tool = random.choice(Vec::from_iter(tools())).unwrap();
-    // Faults that share a process have the more ways to meet, so most pairs do.
     let first_end = random.usize(..2);
-    let second_end = if random.u8(..4) == 0 { 1 - first_end } else { first_end };
+    let second_end = if same_end { first_end } else { 1 - first_end };
     let mut at_ends = [Vec::new(), Vec::new()];
-    for end in [first_end, second_end] {
-        let mut fault = random.choice(faults).unwrap().clone();
-        if !fault.contains('@') && random.u8(..3) == 0 {
+    for (fault, end) in pair.into_iter().zip([first_end, second_end]) {
+        let mut fault = fault.clone();
+        if !fault.contains('@') && random.u8(..4) == 0 {
             fault += &format!("@{}", random.u32(1..300));
         }
         // A crash at the client kills it, as it would any program.
@@ -30,27 +27,43 @@ fn random_run(seed: u64, faults: &[String]) -> Run {
     Run { tool, at_client, at_server, verify: spoils_data || random.bool() }
 }
 
-fn check_seeds(seeds: Range<u64>) {
-    let faults = faults::all();
-    let runs = Vec::from_iter(seeds.map(|seed| random_run(seed, &faults)));
-    in_parallel(&runs, |rig, run| _ = run.right_or_explained(rig));
+/// A run for every pair of faults, in a random order.
+fn every_pair(seed: u64, same_end: bool) -> Vec<Run> {
+    let (faults, mut random, mut runs) = (faults::all(), Rng::with_seed(seed), Vec::new());
+    for (index, first) in faults.iter().enumerate() {
+        for second in &faults[index + 1..] {
+            runs.push(random_run(&mut random, [first, second], same_end));
+        }
+    }
+    random.shuffle(&mut runs);
+    runs
+}
+
+fn check(runs: &[Run]) {
+    in_parallel(runs, |rig, run| _ = run.right_or_explained(rig));
 }
 
 on!(a_sample_of_pairs: sim);
 fn a_sample_of_pairs(_: &Rig) {
-    check_seeds(0..120);
+    check(&every_pair(1, true)[..90]);
+    check(&every_pair(4, false)[..30]);
 }
 
-on!(many_pairs: sim_full);
-fn many_pairs(_: &Rig) {
-    check_seeds(120..4000);
+on!(every_pair_at_one_end_and_many_at_two: sim_full);
+fn every_pair_at_one_end_and_many_at_two(_: &Rig) {
+    let mut runs = every_pair(2, true);
+    runs.extend(every_pair(3, false).into_iter().take(600));
+    check(&runs);
 }
 
 on!(an_event_on_a_channel_that_blocks_does_not_hang: sim);
 fn an_event_on_a_channel_that_blocks_does_not_hang(_: &Rig) {
     const PAIR: &str = "async-event=99,channel-blocks";
-    in_parallel(&[(PAIR, ""), ("", PAIR)], |rig, &(at_client, at_server)| {
-        let (at_client, at_server) = (at_client.into(), at_server.into());
-        Run { tool: "rdma-sendbw", at_client, at_server, verify: false }.right_or_explained(rig);
-    });
+    let run = |at_client: &str, at_server: &str| Run {
+        tool: "rdma-sendbw",
+        at_client: at_client.into(),
+        at_server: at_server.into(),
+        verify: false,
+    };
+    check(&[run(PAIR, ""), run("", PAIR)]);
 }

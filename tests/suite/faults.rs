@@ -54,15 +54,20 @@ impl Run {
         let outcome = rig.via(self.command_line());
         // The far end shares standard error, and its panic would otherwise pass for a lost peer.
         assert!(!outcome.stderr.contains("panicked"), "{self:?}");
-        match outcome.status.code() {
-            Some(0) => {
-                let counted = if self.tool.ends_with("bw") { "messages" } else { "samples" };
-                assert_eq!(outcome.record().count(counted), MESSAGES, "{self:?}");
-            }
+        let measured = match outcome.status.code() {
+            Some(0) => true,
             Some(1 | 3 | 4) => {
-                assert!(outcome.stdout.is_empty() && outcome.stderr.contains("remedy:"), "{self:?}")
+                assert!(outcome.stderr.contains("remedy:"), "{self:?}");
+                // The queues are freed after the record has been printed.
+                outcome.stderr.contains("freeing the queues: ibv_destroy_cq has not returned")
             }
             _ => panic!("{self:?}: {}", outcome.status),
+        };
+        if measured {
+            let counted = if self.tool.ends_with("bw") { "messages" } else { "samples" };
+            assert_eq!(outcome.record().count(counted), MESSAGES, "{self:?}");
+        } else {
+            assert_eq!(outcome.stdout, "", "{self:?}");
         }
         rig.a.wait_until_idle();
         outcome
@@ -74,7 +79,7 @@ impl Run {
             line += " -s 100";
         }
         let faults = format!("{},{}", self.at_client, self.at_server);
-        if faults.contains("event") || faults.contains("channel") {
+        if ["event", "channel", "ack"].iter().any(|word| faults.contains(word)) {
             line += if self.tool == "rdma-writelat" { " -e --imm" } else { " -e" };
         }
         if self.verify {
