@@ -58,12 +58,12 @@ fn every_pair_at_one_end_and_many_at_two(_: &Rig) {
 
 on!(an_event_on_a_channel_that_blocks_does_not_hang: sim);
 fn an_event_on_a_channel_that_blocks_does_not_hang(_: &Rig) {
-    const PAIR: &str = "async-event=99,channel-blocks";
-    let run = |at_client: &str, at_server: &str| Run {
-        tool: "rdma-sendbw",
-        at_client: at_client.into(),
-        at_server: at_server.into(),
-        verify: false,
-    };
-    check(&[run(PAIR, ""), run("", PAIR)]);
+    let mut runs = Vec::new();
+    for event in ["async-event=99", "port-down@50", "device-fatal@50", "qp-fatal@50"] {
+        let pair = format!("{event},channel-blocks");
+        for (at_client, at_server) in [(pair.clone(), String::new()), (String::new(), pair)] {
+            runs.push(Run { tool: "rdma-sendbw", at_client, at_server, verify: false });
+        }
+    }
+    check(&runs);
 }

@@ -20,8 +20,8 @@ const IN_MID_RUN: [&str; 9] = [
 /// The faults that the simulator's manual lists, and those above.
 pub(crate) fn all() -> Vec<String> {
     let manual = std::fs::read_to_string(repository().join("tests/sim/README.md")).unwrap();
-    let rows =
-        manual.split("## Faults").nth(1).unwrap().lines().filter(|line| line.starts_with("| `"));
+    let section = manual.split("\n## ").find(|section| section.starts_with("Faults")).unwrap();
+    let rows = section.lines().filter(|line| line.starts_with("| `"));
     let names = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
     let mut faults: Vec<_> =
         names.filter(|name| !name.contains("VERB")).map(str::to_owned).collect();
@@ -48,10 +48,10 @@ impl Run {
     /// Runs it, and sees that it ended with the right count or with a diagnosis, and left nothing.
     #[track_caller]
     pub(crate) fn right_or_explained(&self, rig: &mut Rig) -> Outcome {
-        println!("{self:?}");
-        rig.a.fault(&self.at_client);
         rig.b.fault(&self.at_server);
-        let outcome = rig.via(self.command_line());
+        // On the command line, so that the report of a hang shows the faults of both ends.
+        let outcome =
+            rig.via(format!("env RDMA_SIM_FAULT={} {}", self.at_client, self.command_line()));
         // The far end shares standard error, and its panic would otherwise pass for a lost peer.
         assert!(!outcome.stderr.contains("panicked"), "{self:?}");
         let measured = match outcome.status.code() {
