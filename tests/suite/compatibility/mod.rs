@@ -4,8 +4,8 @@
 //! its flags and columns, its records, and the opening of both control protocols. The slow tests
 //! build the release, run it against today's tools in every role, and take the samples afresh.
 //!
-//! To add a release, list its commit, run `scripts/test --full debian compatibility`, and copy
-//! `target/releases/COMMIT/samples` to `samples/COMMIT` here.
+//! To add a release, list its commit, run `cargo test --test suite -- --ignored fresh_samples`, and
+//! copy `target/releases/COMMIT/samples` to `samples/COMMIT` here.
 
 mod interface;
 mod openings;
