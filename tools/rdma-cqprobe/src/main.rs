@@ -5,6 +5,7 @@ mod ledger;
 mod link;
 mod options;
 mod probes;
+mod selection;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options, printer: &mut Printer) -> Result<Status> {
-    let selected = options.selection()?;
+    let selected = selection::selection(options)?;
     if options.list {
         write_stdout(&selected.iter().flat_map(|probe| [probe.name, "\n"]).collect::<String>())?;
         return Ok(Status::Yes);

@@ -3,9 +3,6 @@
 use std::time::Duration;
 
 use common::cli::units::{self, number};
-use common::{Failure, Result};
-
-use crate::probes::{ALL, Probe};
 
 common::probe_options! {
     /// Checks that each active port's queues, completions and events keep the verbs contract.
@@ -13,7 +10,7 @@ common::probe_options! {
     pub(crate) struct Options {
         /// the probes to run (default: all)
         #[argh(positional, arg_name = "probe")]
-        probes: Vec<String>,
+        pub(crate) probes: Vec<String>,
         /// print the probes' names
         #[argh(switch)]
         pub(crate) list: bool,
@@ -50,54 +47,4 @@ fn depth(text: &str) -> Result<u32, String> {
 
 fn retries(text: &str) -> Result<u8, String> {
     number::<u8, 0, 7>(text)
-}
-
-impl Options {
-    /// The probes that were named, each once. An option that none of them uses is an error.
-    pub(crate) fn selection(&self) -> Result<Vec<&'static Probe>> {
-        let mut selected: Vec<&Probe> = Vec::new();
-        for name in &self.probes {
-            for name in units::list(name).unwrap_or_else(|_| vec![name.clone()]) {
-                let probe = named(&name)?;
-                if selected.iter().all(|known| known.name != probe.name) {
-                    selected.push(probe);
-                }
-            }
-        }
-        if selected.is_empty() {
-            selected.extend(&ALL);
-        }
-        self.refuse_unused(&selected).map(|()| selected)
-    }
-
-    fn refuse_unused(&self, selected: &[&Probe]) -> Result<()> {
-        if let Some(option) = self.shared().record_option().filter(|_| self.list) {
-            return Err(Failure::usage(format!("{option} does not apply to --list")));
-        }
-        let given = [
-            ("--cq-depth", self.cq_depth.is_some()),
-            ("--outstanding", self.outstanding.is_some()),
-            ("--poll-batch", self.poll_batch.is_some()),
-            ("--tx-depth", self.tx_depth.is_some()),
-            ("--rx-depth", self.rx_depth.is_some()),
-            ("--rnr-retry", self.rnr_retry.is_some()),
-            ("--retry-count", self.retry_count.is_some()),
-        ];
-        for (option, _) in given.into_iter().filter(|(_, given)| *given) {
-            let uses = |probe: &&Probe| probe.options.contains(&option);
-            if !selected.iter().any(uses) {
-                let users: Vec<_> = ALL.iter().filter(uses).map(|probe| probe.name).collect();
-                let cause = format!("{option} applies only to {}", users.join(", "));
-                return Err(Failure::usage(cause));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn named(name: &str) -> Result<&'static Probe> {
-    let spelling = name.to_ascii_lowercase().replace('_', "-").replace("signaled", "signalled");
-    ALL.iter().find(|probe| probe.name == spelling).ok_or_else(|| {
-        Failure::usage(format!("no probe is called '{name}'; --list prints their names"))
-    })
 }

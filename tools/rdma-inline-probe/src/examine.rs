@@ -7,11 +7,10 @@ use common::probe::{Finding, ProbeContext, Probed, remark, step, until};
 use common::record::Verdict;
 use common::verbs::{Capacity, Transport};
 
-use crate::MOST_BYTES;
 use crate::faults::Faults;
 use crate::grant::{self, Grant};
 use crate::lane::{Lane, Progress};
-use crate::options::{Case, Options};
+use crate::options::{Case, MOST_BYTES, Options};
 use crate::trial::{Fault, Style, Trial};
 
 const TOP_SIZES: u32 = 2;

@@ -4,7 +4,7 @@ use common::host::diagnose::largest;
 use common::probe::{Finding, ProbeContext, Probed};
 use common::verbs::{self, Capacity, Qp, QpSpec, Transport};
 
-use crate::MOST_BYTES;
+use crate::options::MOST_BYTES;
 
 const DEPTH: u32 = 100;
 

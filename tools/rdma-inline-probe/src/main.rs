@@ -14,9 +14,6 @@ use common::record::{Column, Printer, write_stdout};
 use common::{Failure, Result, Status, text};
 use options::Options;
 
-/// The largest request and the largest message. No adapter grants much over 1,000 bytes.
-const MOST_BYTES: u32 = 4096;
-
 const COLUMNS: [Column; 4] = [
     Column::text("transport", 0, "RC, UC or UD"),
     Column::text("op", 0, "send or write, each with and without an immediate"),
@@ -44,7 +41,7 @@ fn run(options: &Options, printer: &mut Printer) -> Result<Status> {
 
 fn print_safe_size(mut report: Report) -> Result<Status> {
     report.complete()?;
-    let mut safe = f64::from(MOST_BYTES);
+    let mut safe = f64::from(options::MOST_BYTES);
     for record in &report.judged {
         let [device, transport, op, detail] =
             ["device", "transport", "op", "detail"].map(|column| record.get(column));

@@ -4,7 +4,8 @@ use common::cli::units;
 use common::verbs::{Op, Transport};
 use common::{Failure, Result};
 
-use crate::MOST_BYTES;
+/// The largest request and the largest message. No adapter grants much over 1,000 bytes.
+pub(crate) const MOST_BYTES: u32 = 4096;
 
 common::probe_options! {
     /// Finds the largest inline message that each active port grants, and the largest that really

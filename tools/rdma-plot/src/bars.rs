@@ -4,7 +4,7 @@ use common::{Failure, Result};
 
 use crate::axis::number;
 use crate::curves::MAX_SERIES;
-use crate::gather::Table;
+use crate::table::Table;
 
 pub(crate) struct Bars {
     pub(crate) title: String,

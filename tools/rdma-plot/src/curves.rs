@@ -6,7 +6,7 @@ use common::text::join;
 use common::{Failure, Result};
 
 use crate::axis::Axis;
-use crate::gather::Table;
+use crate::table::Table;
 
 pub(crate) const MAX_SERIES: usize = 26;
 

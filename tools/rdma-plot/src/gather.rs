@@ -6,8 +6,10 @@ use common::record::{self, Lines, Row};
 use common::text::{join, printable};
 use common::{Failure, Result};
 
+use crate::chart::Chart;
 use crate::heat::Meshes;
-use crate::{Chart, axis, bars, curves};
+use crate::table::{Table, value};
+use crate::{axis, bars, curves};
 
 /// The columns that say what was measured. Records that differ in one belong to different series.
 const KEYS: [&str; 11] = [
@@ -26,18 +28,6 @@ const KEYS: [&str; 11] = [
 /// The first of these that the records have is drawn, unless `--columns` says otherwise.
 const FIGURES: [&str; 7] = ["gbps", "p50_us", "mpps", "mean_us", "link_pct", "p99_us", "verified"];
 const BUCKET: [&str; 3] = ["from_us", "to_us", "samples"];
-const LARGEST: f64 = 1e20;
-
-/// Records as numbers, each with the series that it belongs to.
-pub(crate) struct Table {
-    /// What all the records have in common, such as `sim0:1 write`.
-    pub(crate) shared: String,
-    pub(crate) labels: Vec<String>,
-    /// Whether the first column is the time since the run began.
-    pub(crate) timed: bool,
-    /// An index into `labels`, and a value for each column that was asked for.
-    pub(crate) rows: Vec<(usize, Vec<Option<f64>>)>,
-}
 
 enum Gathered {
     Mesh(Meshes),
@@ -107,20 +97,6 @@ impl Gathered {
     }
 }
 
-/// The value of a column that the chart needs.
-pub(crate) fn value(row: &Row, column: &str) -> Result<Option<f64>> {
-    if !row.has(column) {
-        let columns = join(row.columns(), ", ");
-        return Err(row.wrong(format!("no column {column} to draw; this record has {columns}")));
-    }
-    match row.number(column)? {
-        Some(value) if value != 0.0 && !(1.0 / LARGEST..LARGEST).contains(&value) => {
-            Err(row.wrong(format!("{column} is {value:e}; a figure is 0, or from 1e-20 to 1e20")))
-        }
-        value => Ok(value),
-    }
-}
-
 #[derive(Default)]
 struct Numbers {
     columns: Vec<String>,
@@ -185,11 +161,5 @@ impl Numbers {
             timed: self.columns[0] == "at_s",
             rows: self.rows.clone(),
         })
-    }
-}
-
-impl Table {
-    pub(crate) fn title(&self, subject: &str) -> String {
-        if self.shared.is_empty() { subject.into() } else { format!("{subject}: {}", self.shared) }
     }
 }

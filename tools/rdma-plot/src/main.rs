@@ -4,10 +4,12 @@
 
 mod axis;
 mod bars;
+mod chart;
 mod curves;
 mod gather;
 mod heat;
 mod svg;
+mod table;
 mod terminal;
 
 use std::env;
@@ -49,12 +51,6 @@ fn width(text: &str) -> Result<usize, String> {
 
 fn height(text: &str) -> Result<usize, String> {
     units::number::<_, 5, 200>(text)
-}
-
-enum Chart {
-    Curves(curves::Curves),
-    Bars(bars::Bars),
-    Heat(heat::Heat),
 }
 
 fn main() -> ExitCode {

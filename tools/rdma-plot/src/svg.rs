@@ -1,8 +1,8 @@
 //! Charts as SVG, with text as text: searchable, and never markup.
 
-use crate::Chart;
 use crate::axis::number;
 use crate::bars::Bars;
+use crate::chart::Chart;
 use crate::curves::Curves;
 use crate::heat::{Heat, Map, SHADES};
 

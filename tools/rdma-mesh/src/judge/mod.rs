@@ -11,7 +11,6 @@ mod standard;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use common::blame::{BAD_DATA, Obstacle};
 pub(crate) use ledger::Ledger;
 pub(crate) use report::{COLUMNS, DEFAULTS, Judgement};
 pub(crate) use standard::Standard;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use common::blame::Comparison;
+use common::blame::{BAD_DATA, Obstacle};
 use common::record::{Bounds, Record};
 
-use super::{BAD_DATA, Ledger, Obstacle, Standard};
+use super::{Ledger, Standard};
 
 fn ledger() -> Ledger {
     let bounds = Bounds::default();

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use common::blame::BAD_DATA;
 use common::control::line::take_lines;
 use common::record::{Record, Value};
 use common::{Status, text};
 
 use super::Fleet;
 use super::wire::{Kind, Message};
-use crate::judge::BAD_DATA;
 use crate::schedule::Pair;
 use crate::test::Test;
 

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use common::blame::Obstacle;
 use common::control::line::take_lines;
 use common::os::{self, Signals};
 use common::{Failure, Result, text};
@@ -12,7 +13,6 @@ use common::{Failure, Result, text};
 use super::launcher::{Launcher, Via};
 use super::wire::{self, HELLO, Kind, Message, Outlet};
 use crate::hosts::Host;
-use crate::judge::Obstacle;
 
 /// A jump host or a scheduler refuses too many new connections at once.
 const STARTING_AT_ONCE: usize = 128;

@@ -7,7 +7,7 @@ use common::Result;
 use common::blame::{self, BAD_DATA, Comparison, Health, Judgement, Samples};
 use common::record::Row;
 
-use crate::gather::value;
+use crate::table::value;
 
 const MAX_HOSTS: usize = 4096;
 

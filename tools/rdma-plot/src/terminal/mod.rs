@@ -2,8 +2,8 @@
 
 mod canvas;
 
-use crate::Chart;
 use crate::bars::Bars;
+use crate::chart::Chart;
 use crate::heat::{Grid, Heat, Map, SHADES};
 
 const SERIES_COLOURS: [u8; 6] = [36, 33, 35, 32, 34, 31];
