@@ -62,6 +62,7 @@ impl DerefMut for Failure {
 }
 
 impl Failure {
+    #[cold]
     pub(crate) fn new(status: Status, cause: impl Display) -> Self {
         Self(Box::new(Parts {
             status,
@@ -101,6 +102,7 @@ impl Failure {
     }
 
     /// Names the step, unless a more exact one is already known.
+    #[cold]
     pub fn during(mut self, step: impl Display) -> Self {
         if self.step.is_empty() {
             self.step = step.to_string();
@@ -108,11 +110,13 @@ impl Failure {
         self
     }
 
+    #[cold]
     pub fn evidence(mut self, fact: impl Display) -> Self {
         self.evidence.push(fact.to_string());
         self
     }
 
+    #[cold]
     pub fn remedy(mut self, advice: impl Display) -> Self {
         self.remedy = advice.to_string();
         self

@@ -16,7 +16,10 @@ use super::memory::{Memory, Remote};
 use super::qp::{Qp, Srq};
 use super::work::Work;
 
+const POST_SEND: &str = "ibv_post_send";
 const SIGNALLED: u32 = ibv_send_flags::IBV_SEND_SIGNALED.0;
+
+type PostFn = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32;
 
 /// An array that points into itself, so it is only ever reached through one raw pointer.
 struct Pinned<T>(*mut [T]);
@@ -44,7 +47,7 @@ impl<T> Drop for Pinned<T> {
 // SAFETY: the array is owned, and points only into itself and at objects that its owner holds.
 unsafe impl<T> Send for Pinned<T> {}
 
-#[inline]
+#[cold]
 fn refused(verb: &'static str, code: i32) -> Error {
     Error { verb, errno: code.saturating_abs() }
 }
@@ -126,7 +129,6 @@ impl SendBatch {
     }
 
     /// Posts the first `count` requests. The last of them is signalled, and carries `last_id`.
-    #[inline]
     pub(crate) fn post(
         &mut self,
         qp: &Qp,
@@ -134,130 +136,127 @@ impl SendBatch {
         last_id: u64,
         extended: bool,
     ) -> Result<(), Error> {
-        let code = if !qp.admit(self.handle.as_ref()) {
-            libc::EINVAL
-        } else if count == self.requests.0.len() {
-            self.set_id(count - 1, last_id);
-            self.post_lists(qp, count, extended)
-        } else {
-            self.post_beginning(qp, count, last_id, extended)
-        };
-        if code == 0 { Ok(()) } else { Err(refused("ibv_post_send", code)) }
-    }
-
-    /// The batch as one request for `qp`, if it is no more than that.
-    #[inline]
-    pub(crate) fn alone<'a>(&'a mut self, qp: &'a Qp) -> Option<LoneRequest<'a>> {
-        // SAFETY: the queue pair is alive, and so is its context.
-        let post = unsafe { (*(*qp.raw).context).ops.post_send }?;
-        if self.requests.0.len() != 1 || !qp.admit(self.handle.as_ref()) {
-            return None;
+        if count == self.requests.0.len() {
+            return self.bind(qp, extended)?.post(last_id);
         }
-        Some(LoneRequest { post, qp: qp.raw, request: self.requests.at(0), _borrowed: PhantomData })
-    }
-
-    /// Ends the batch after `count` requests, for as long as it takes to post them.
-    #[inline(never)]
-    fn post_beginning(&mut self, qp: &Qp, count: usize, last_id: u64, extended: bool) -> i32 {
+        // The batch ends after `count` requests, for as long as it takes to post them.
         let last = self.request(count - 1);
         let kept = (last.wr_id, last.next, last.send_flags);
-        (last.wr_id, last.next, last.send_flags) = (last_id, null_mut(), kept.2 | SIGNALLED);
-        let code = self.post_lists(qp, count, extended);
+        (last.next, last.send_flags) = (null_mut(), kept.2 | SIGNALLED);
+        let posted = self.bind_first(count, qp, extended).and_then(|mut part| part.post(last_id));
         let last = self.request(count - 1);
         (last.wr_id, last.next, last.send_flags) = kept;
-        code
+        posted
     }
 
+    /// The whole batch, for posting to `qp` again and again. The `extended` calls are only for
+    /// plain writes, reads and sends on a connected queue pair that asked for them.
     #[inline]
-    fn post_lists(&mut self, qp: &Qp, count: usize, extended: bool) -> i32 {
-        if extended {
-            return self.post_extended(qp, count);
-        }
-        if count > self.list_len {
-            return self.post_classic(qp, count);
-        }
-        // SAFETY: the queue pair is alive, the list ends in null, and `bad_wr` is only written.
-        unsafe {
-            let Some(post) = (*(*qp.raw).context).ops.post_send else { return libc::EOPNOTSUPP };
-            post(qp.raw, self.requests.at(0), MaybeUninit::uninit().as_mut_ptr())
-        }
+    pub(crate) fn bind<'a>(
+        &'a mut self,
+        qp: &'a Qp,
+        extended: bool,
+    ) -> Result<BoundBatch<'a>, Error> {
+        self.bind_first(self.requests.0.len(), qp, extended)
     }
 
-    /// Several lists. Kept out of line so that the loop has the registers to itself.
-    #[inline(never)]
-    fn post_classic(&mut self, qp: &Qp, count: usize) -> i32 {
-        let (mut list, raw, step) = (self.requests.at(0), qp.raw, self.list_len);
-        let end = list.wrapping_add(count);
-        let mut bad = null_mut();
-        // SAFETY: the queue pair is alive, `post` has checked `count`, and every list ends in null.
-        unsafe {
-            let Some(post) = (*(*raw).context).ops.post_send else { return libc::EOPNOTSUPP };
-            loop {
-                let code = post(raw, list, &mut bad);
-                list = list.wrapping_add(step);
-                if code != 0 || list >= end {
-                    return code;
-                }
-            }
-        }
-    }
-
-    /// Only for plain writes, reads and sends on a connected queue pair that asked for them.
-    #[inline(never)]
-    fn post_extended(&mut self, qp: &Qp, count: usize) -> i32 {
-        let qp = qp.extended;
-        if qp.is_null() {
-            return libc::EOPNOTSUPP;
-        }
-        let mut first = 0;
-        while first < count {
-            // SAFETY: the queue pair is alive, and the list ends in null.
-            let code = unsafe { post_extended_list(qp, self.requests.at(first)) };
-            if code != 0 {
-                return code;
-            }
-            first += self.list_len;
-        }
-        0
-    }
-}
-
-/// One signalled request, with all that posting it needs already looked up.
-pub(crate) struct LoneRequest<'a> {
-    post: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32,
-    qp: *mut ibv_qp,
-    request: *mut ibv_send_wr,
-    _borrowed: PhantomData<&'a mut SendBatch>,
-}
-
-impl LoneRequest<'_> {
+    /// The request at `count - 1` must end a list.
     #[inline]
-    pub(crate) fn post(&mut self, id: u64) -> Result<(), Error> {
-        let mut bad = MaybeUninit::uninit();
-        // SAFETY: the batch and the queue pair are borrowed, and `bad` is only ever written.
-        let code = unsafe {
-            (*self.request).wr_id = id;
-            (self.post)(self.qp, self.request, bad.as_mut_ptr())
+    fn bind_first<'a>(
+        &'a mut self,
+        count: usize,
+        qp: &'a Qp,
+        extended: bool,
+    ) -> Result<BoundBatch<'a>, Error> {
+        // SAFETY: the queue pair is alive, and so is its context.
+        let classic = unsafe { (*(*qp.raw).context).ops.post_send };
+        let (post, raw): (PostFn, _) = match classic {
+            _ if !qp.admit(self.handle.as_ref()) => return Err(refused(POST_SEND, libc::EINVAL)),
+            Some(post) if !extended => (post, qp.raw),
+            _ if extended && qp.has_extended_calls() => (post_extended, qp.extended.cast()),
+            _ => return Err(refused(POST_SEND, libc::EOPNOTSUPP)),
         };
-        if code == 0 { Ok(()) } else { Err(refused("ibv_post_send", code)) }
+        let (first, last) = (self.requests.at(0), self.requests.at(count - 1));
+        Ok(BoundBatch {
+            post,
+            qp: raw,
+            first,
+            last,
+            list_len: self.list_len,
+            _borrowed: PhantomData,
+        })
     }
 }
 
+/// A batch and its queue pair, with all that posting needs already looked up and checked.
+pub(crate) struct BoundBatch<'a> {
+    post: PostFn,
+    qp: *mut ibv_qp,
+    first: *mut ibv_send_wr,
+    last: *mut ibv_send_wr,
+    list_len: usize,
+    _borrowed: PhantomData<(&'a mut SendBatch, &'a Qp)>,
+}
+
+impl BoundBatch<'_> {
+    /// Posts every list, with `last_id` on the last request.
+    #[inline]
+    pub(crate) fn post(&mut self, last_id: u64) -> Result<(), Error> {
+        // SAFETY: the batch is borrowed, and `last` is one of its requests.
+        unsafe { (*self.last).wr_id = last_id };
+        let mut list = self.first;
+        loop {
+            self.post_list(list)?;
+            list = list.wrapping_add(self.list_len);
+            if list > self.last {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Posts the first list, with `id` on its first request: all of a batch of one.
+    #[inline]
+    pub(crate) fn post_lone(&mut self, id: u64) -> Result<(), Error> {
+        // SAFETY: the batch is borrowed, and `first` is one of its requests.
+        unsafe { (*self.first).wr_id = id };
+        self.post_list(self.first)
+    }
+
+    #[inline]
+    fn post_list(&self, list: *mut ibv_send_wr) -> Result<(), Error> {
+        let mut bad = MaybeUninit::uninit();
+        // SAFETY: the batch and the queue pair are borrowed, `list` begins one of the batch's
+        // lists, which all end in null, and `bad` is only ever written.
+        match unsafe { (self.post)(self.qp, list, bad.as_mut_ptr()) } {
+            0 => Ok(()),
+            code => Err(refused(POST_SEND, code)),
+        }
+    }
+}
+
+/// Posts one list through the `ibv_wr_*` calls, in the form of `ibv_post_send`.
+///
 /// # Safety
-/// `qp` must provide the operations of the list that starts at `next`, each with one span.
-#[inline]
-unsafe fn post_extended_list(qp: *mut ibv_qp_ex, mut next: *const ibv_send_wr) -> i32 {
+/// `qp` must be an `ibv_qp_ex` with the operations of `list`, whose requests each have one span.
+unsafe extern "C" fn post_extended(
+    qp: *mut ibv_qp,
+    list: *mut ibv_send_wr,
+    _: *mut *mut ibv_send_wr,
+) -> i32 {
+    let (qp, mut next) = (qp.cast::<ibv_qp_ex>(), list);
     // SAFETY: as the caller promises.
     unsafe {
         ibv_wr_start(qp);
         while let Some(request) = next.as_ref() {
-            let (span, far) = (&*request.sg_list, request.wr.rdma);
+            let (span, remote) = (&*request.sg_list, request.wr.rdma);
             ((*qp).wr_id, (*qp).wr_flags) = (request.wr_id, request.send_flags);
             match request.opcode {
                 ibv_wr_opcode::IBV_WR_RDMA_WRITE => {
-                    ibv_wr_rdma_write(qp, far.rkey, far.remote_addr)
+                    ibv_wr_rdma_write(qp, remote.rkey, remote.remote_addr)
                 }
-                ibv_wr_opcode::IBV_WR_RDMA_READ => ibv_wr_rdma_read(qp, far.rkey, far.remote_addr),
+                ibv_wr_opcode::IBV_WR_RDMA_READ => {
+                    ibv_wr_rdma_read(qp, remote.rkey, remote.remote_addr)
+                }
                 _ => ibv_wr_send(qp),
             }
             if request.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0 {

@@ -1,5 +1,6 @@
 //! Completion queues and their event channels.
 
+use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
@@ -107,8 +108,12 @@ impl Cq {
     /// The provider's return value as it is: negative on an error, and perhaps not true.
     #[inline]
     pub(crate) fn poll(&self, into: &mut [Completion]) -> i32 {
-        // SAFETY: the length passed is the slice's, and `Completion` is an `ibv_wc`.
-        unsafe { (self.poll)(self.raw, into.len() as i32, into.as_mut_ptr().cast()) }
+        self.poller().poll(into)
+    }
+
+    #[inline]
+    pub(crate) fn poller(&self) -> CqPoller<'_> {
+        CqPoller { raw: self.raw, poll: self.poll, _borrowed: PhantomData }
     }
 
     /// Asks for one event. Entries already present may not give one, so poll afterwards.
@@ -118,6 +123,23 @@ impl Cq {
             0 => Ok(()),
             code => Err(Error { verb: "ibv_req_notify_cq", errno: code.saturating_abs() }),
         }
+    }
+}
+
+/// A completion queue with all that polling it needs already looked up.
+#[derive(Clone, Copy)]
+pub(crate) struct CqPoller<'a> {
+    raw: *mut ibv_cq,
+    poll: PollFn,
+    _borrowed: PhantomData<&'a Cq>,
+}
+
+impl CqPoller<'_> {
+    /// As [`Cq::poll`].
+    #[inline]
+    pub(crate) fn poll(self, into: &mut [Completion]) -> i32 {
+        // SAFETY: the CQ is borrowed, the length is the slice's, and `Completion` is an `ibv_wc`.
+        unsafe { (self.poll)(self.raw, into.len() as i32, into.as_mut_ptr().cast()) }
     }
 }
 

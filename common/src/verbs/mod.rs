@@ -39,12 +39,13 @@ mod work;
 
 pub use address::AddressHandle;
 pub(crate) use address::{QKEY, Route};
-pub(crate) use batch::{LoneRequest, ReceiveList, SendBatch};
+pub(crate) use batch::{BoundBatch, ReceiveList, SendBatch};
 pub(crate) use call::{Call, follow_calls, marked};
 pub use call::{Error, Refused, Result};
 #[allow(deprecated)]
 pub use completion::Outcome;
 pub use completion::{Completion, CompletionStatus};
+pub(crate) use cq::CqPoller;
 pub use cq::{Channel, Cq, HeldEvent};
 pub use device::{Device, Domain, Limits};
 pub(crate) use device::{Listed, list, sysfs_root};

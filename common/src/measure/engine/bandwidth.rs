@@ -82,6 +82,8 @@ fn await_window(worker: &mut Worker, job: &Job<'_>) -> u64 {
     }
 }
 
+/// Kept out of line, so that the loop has the registers to itself.
+#[inline(never)]
 fn send_all(worker: &mut Worker, start: u64) -> Result<()> {
     if let Some(sender) = &mut worker.sender {
         sender.start_at(start);

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::worker::{POLL, Worker};
 use crate::Result;
-use crate::ledger::{is_of_first_send_queue, post_refused, send_id};
+use crate::ledger::{driver_fault, is_of_first_send_queue, post_refused, send_id};
 use crate::verbs::{CompletionStatus, LoopCall};
 
 /// Whether this burst can use it.
@@ -24,6 +24,8 @@ pub(super) fn applies(worker: &Worker) -> bool {
 }
 
 /// Sends for as long as the pacer allows a whole batch more, and the watchdog asks nothing.
+/// Kept out of line, so that the loop has the registers to itself.
+#[inline(never)]
 pub(super) fn run(worker: &mut Worker) -> Result<()> {
     let Worker { sender: Some(sender), lane, status, completions, .. } = worker else {
         return Ok(());
@@ -34,13 +36,14 @@ pub(super) fn run(worker: &mut Worker) -> Result<()> {
     let (status, batch) = (&**status, u64::from(sender.batching.len()));
     let (mut account, earlier) = (before.clone(), before.posted - sender.posted);
     let (limit, depth) = (earlier + sender.allowed, sender.depth);
+    let mut bound = sender.batch.bind(qp, sender.extended).map_err(driver_fault)?;
     let (mut refusal, mut surprise) = (None, None);
 
     'sending: while account.posted + batch <= limit && !status.has_request() {
         status.call.enter(LoopCall::PostSend);
         while account.posted + batch <= limit.min(account.completed + depth) {
             let id = send_id(0, account.posted, account.posted + batch);
-            if let Err(error) = sender.batch.post(qp, batch as usize, id, sender.extended) {
+            if let Err(error) = bound.post(id) {
                 refusal = Some(error);
                 break 'sending;
             }

@@ -22,7 +22,7 @@ impl Histogram {
     #[inline]
     pub(crate) fn record(&mut self, ns: u64) {
         let shift = (ns | 1 << PRECISION).ilog2() - PRECISION;
-        self.counts[((shift as usize) << PRECISION) + (ns >> shift) as usize] += 1;
+        self.counts[((shift as usize) << PRECISION) + usize::from((ns >> shift) as u8)] += 1;
         if ns < self.min {
             self.min = ns;
         }

@@ -12,7 +12,7 @@ use super::worker::Worker;
 use super::worker_status::WorkerStatus;
 use crate::ledger::{Ids, bad_count, post_refused};
 use crate::measure::spec::Plan;
-use crate::verbs::{self, Completion, CompletionStatus, CpuByte, Cq, LoneRequest, LoopCall};
+use crate::verbs::{self, BoundBatch, Completion, CompletionStatus, CpuByte, CqPoller, LoopCall};
 use crate::{Result, os};
 
 /// The most round trips between two looks at the watchdog's requests.
@@ -22,15 +22,17 @@ const ROUNDS: u64 = 64;
 enum EarlyEnd {
     /// The time is up, or the watchdog or the peer has something to say.
     Request,
-    /// A poll returned this, and not what was due.
-    Polled(i32),
+    /// A poll found a completion, but not one that was due.
+    Surprise,
+    /// A poll for one completion returned this.
+    BadCount(i32),
     Refused(verbs::Error),
 }
 
 /// All that a series touches, looked up once.
 struct Series<'a> {
-    cq: &'a Cq,
-    request: LoneRequest<'a>,
+    cq: CqPoller<'a>,
+    request: BoundBatch<'a>,
     status: &'a WorkerStatus,
     /// The round trips that are left.
     rounds: u64,
@@ -40,13 +42,16 @@ struct Series<'a> {
     room: u64,
     receives: Ids,
     length: u32,
-    /// The peer end's messages: those that have completed a receive, and those that were answered.
-    arrived: u64,
-    seen: u64,
-    /// The bytes that carry a message's number, and the last number that landed.
-    sent_byte: CpuByte<'a>,
-    landed_byte: CpuByte<'a>,
+    /// The id of the receive that the burst's first message completed.
+    first_receive: u64,
+    /// The id of the receive whose message is answered next. It counts messages that use no
+    /// receive all the same.
+    awaited: u64,
+    /// The bytes that carry a message's number, if any do: the one sent, and the one that lands.
+    tag_bytes: Option<(CpuByte<'a>, CpuByte<'a>)>,
+    /// The last number that landed.
     last_tag: u8,
+    early_end: Option<EarlyEnd>,
 }
 
 /// `None` if every round trip of this burst needs the general loop.
@@ -100,7 +105,7 @@ fn run_series(
     let ([qp, ..], [cq], [sends]) = (&*lane.qps, &*lane.cqs, &*sender.accounts) else {
         return Ok(0);
     };
-    let (Some(request), Some(sends)) = (sender.batch.alone(qp), sends.lone_ids(rounds)) else {
+    let (Ok(request), Some(sends)) = (sender.batch.bind(qp, false), sends.lone_ids(rounds)) else {
         return Ok(0);
     };
     let depth = if signal == ArrivalSignal::Completion { 1 } else { sender.depth };
@@ -108,8 +113,15 @@ fn run_series(
         Some(receiver) => (receiver.accounts[0].ids(), receiver.length, receiver.arrived),
         None => (Ids::default(), 0, 0),
     };
+    let first_receive = receives.due.wrapping_sub(arrived);
+    let tag_bytes = match &lane.target {
+        Some(target) if signal == ArrivalSignal::LastByte => {
+            Some((sender.source.cpu_byte(state.sent_byte), target.cpu_byte(state.landed_byte)))
+        }
+        _ => None,
+    };
     let mut series = Series {
-        cq,
+        cq: cq.poller(),
         request,
         status: &worker.status,
         rounds,
@@ -118,26 +130,28 @@ fn run_series(
         room: depth - (sends.unposted - sends.due),
         receives,
         length,
-        arrived,
-        seen: state.seen,
-        sent_byte: sender.source.cpu_byte(state.sent_byte),
-        landed_byte: lane.target.as_ref().unwrap_or(&sender.source).cpu_byte(state.landed_byte),
+        first_receive,
+        awaited: first_receive.wrapping_add(state.seen),
+        tag_bytes,
         last_tag: state.last_tag,
+        early_end: None,
     };
-    let outcome = series.run(signal, stopwatch, &mut worker.completions[0]);
+    series.run(signal, stopwatch, &mut worker.completions[0]);
+    series.publish(signal);
 
     let finished = rounds - series.rounds;
-    (state.seen, state.last_tag) = (series.seen, series.last_tag);
+    (state.seen, state.last_tag) = (series.seen(), series.last_tag);
     if let Some(receiver) = receiver {
-        receiver.count_run(0, series.arrived - arrived);
+        receiver.count_run(0, series.receives.due - receives.due);
     }
     let completed = series.sends.due - sends.due;
+    let early_end = series.early_end;
     sender.count(finished, completed);
-    match outcome {
-        Ok(()) | Err(EarlyEnd::Request) => {}
-        Err(EarlyEnd::Polled(1)) => worker.account_for_surprise(0, 1)?,
-        Err(EarlyEnd::Polled(count)) => return Err(bad_count(count, 1, worker.outstanding())),
-        Err(EarlyEnd::Refused(error)) => {
+    match early_end {
+        None | Some(EarlyEnd::Request) => {}
+        Some(EarlyEnd::Surprise) => worker.account_for_surprise(0, 1)?,
+        Some(EarlyEnd::BadCount(count)) => return Err(bad_count(count, 1, worker.outstanding())),
+        Some(EarlyEnd::Refused(error)) => {
             return Err(post_refused(error, sender.posted - sender.completed, sender.depth));
         }
     }
@@ -146,12 +160,14 @@ fn run_series(
 
 impl Series<'_> {
     /// Each arm gets a loop of its own, without the others' tests.
+    /// Kept out of line, so that the loop has the registers to itself.
+    #[inline(never)]
     fn run(
         &mut self,
         signal: ArrivalSignal,
         stopwatch: Option<&mut Stopwatch>,
         polled: &mut Completion,
-    ) -> Result<(), EarlyEnd> {
+    ) -> Option<()> {
         match (signal, stopwatch) {
             (ArrivalSignal::Receive, Some(stopwatch)) => {
                 self.rounds(ArrivalSignal::Receive, Some(stopwatch), polled)
@@ -173,7 +189,7 @@ impl Series<'_> {
         signal: ArrivalSignal,
         mut stopwatch: Option<&mut Stopwatch>,
         polled: &mut Completion,
-    ) -> Result<(), EarlyEnd> {
+    ) -> Option<()> {
         loop {
             self.status.call.enter(LoopCall::PollCq);
             let tag = self.await_message(signal, polled)?;
@@ -183,7 +199,7 @@ impl Series<'_> {
             if let Some(stopwatch) = &mut stopwatch {
                 let now = os::now_ns();
                 if now >= stopwatch.pause_at {
-                    return Err(EarlyEnd::Request);
+                    return self.end(EarlyEnd::Request);
                 }
                 self.send(signal, tag, (self.sends.unposted + 1).wrapping_sub(self.first) as u8)?;
                 stopwatch.lap(now);
@@ -192,39 +208,37 @@ impl Series<'_> {
             }
             self.rounds -= 1;
             if self.rounds == 0 {
-                return Ok(());
+                return Some(());
             }
         }
     }
 
     /// Gives the number that the message carries, if it is one that does.
     #[inline]
-    fn await_message(
-        &mut self,
-        signal: ArrivalSignal,
-        polled: &mut Completion,
-    ) -> Result<u8, EarlyEnd> {
-        while signal == ArrivalSignal::Receive && self.arrived == self.seen {
+    fn await_message(&mut self, signal: ArrivalSignal, polled: &mut Completion) -> Option<u8> {
+        while signal == ArrivalSignal::Receive && self.receives.due == self.awaited {
             self.poll(signal, polled)?;
         }
-        if signal != ArrivalSignal::LastByte {
-            return Ok(0);
-        }
+        let (ArrivalSignal::LastByte, Some((_, landed_byte))) = (signal, self.tag_bytes) else {
+            return Some(0);
+        };
         loop {
-            match self.landed_byte.get() {
-                tag if tag != self.last_tag => return Ok(tag),
+            match landed_byte.get() {
+                tag if tag != self.last_tag => return Some(tag),
                 // A poll that can find nothing would only delay the next look at the byte.
-                _ if self.sends.due == self.sends.unposted => self.check_requests()?,
+                _ if self.sends.due == self.sends.unposted => self.idle(signal)?,
                 _ => self.poll(signal, polled)?,
             }
         }
     }
 
     #[inline]
-    fn poll(&mut self, signal: ArrivalSignal, polled: &mut Completion) -> Result<(), EarlyEnd> {
-        let count = self.cq.poll(slice::from_mut(polled));
-        if count != 1 || polled.status() != CompletionStatus::SUCCESS {
-            return if count == 0 { self.check_requests() } else { Err(EarlyEnd::Polled(count)) };
+    fn poll(&mut self, signal: ArrivalSignal, polled: &mut Completion) -> Option<()> {
+        match self.cq.poll(slice::from_mut(polled)) {
+            1 if polled.status() == CompletionStatus::SUCCESS => {}
+            1 => return self.end(EarlyEnd::Surprise),
+            0 => return self.idle(signal),
+            count => return self.end(EarlyEnd::BadCount(count)),
         }
         let id = polled.id();
         if signal == ArrivalSignal::Receive
@@ -232,41 +246,62 @@ impl Series<'_> {
             && polled.bytes() == self.length
         {
             self.receives.due += 1;
-            self.arrived += 1;
         } else if self.sends.is_due(id) {
             self.sends.due += 1;
             self.room += 1;
         } else {
-            return Err(EarlyEnd::Polled(1));
+            return self.end(EarlyEnd::Surprise);
         }
-        Ok(())
+        Some(())
     }
 
+    /// Keeps the reason aside, so that the loop carries none in its registers.
+    #[cold]
+    fn end(&mut self, reason: EarlyEnd) -> Option<()> {
+        self.early_end = Some(reason);
+        None
+    }
+
+    /// How many of the peer's messages were answered.
     #[inline]
-    fn check_requests(&self) -> Result<(), EarlyEnd> {
-        let called = self.status.has_request() || self.status.expects_at_most(self.seen);
-        if called { Err(EarlyEnd::Request) } else { Ok(()) }
+    fn seen(&self) -> u64 {
+        self.awaited.wrapping_sub(self.first_receive)
+    }
+
+    /// Tells the watchdog how far the series has come.
+    #[inline]
+    fn publish(&self, signal: ArrivalSignal) {
+        if signal == ArrivalSignal::Completion {
+            self.status.completed.store(self.sends.due.wrapping_sub(self.first), Relaxed);
+        } else {
+            self.status.arrived.store(self.seen(), Relaxed);
+        }
+    }
+
+    /// Nothing has come yet, so there is time for the watchdog.
+    #[inline]
+    fn idle(&mut self, signal: ArrivalSignal) -> Option<()> {
+        self.publish(signal);
+        let called = self.status.has_request() || self.status.expects_at_most(self.seen());
+        if called { self.end(EarlyEnd::Request) } else { Some(()) }
     }
 
     /// Follows the message that was numbered `landed` with one numbered `tag`.
     #[inline]
-    fn send(&mut self, signal: ArrivalSignal, landed: u8, tag: u8) -> Result<(), EarlyEnd> {
-        if signal == ArrivalSignal::LastByte {
-            self.sent_byte.set(tag);
+    fn send(&mut self, signal: ArrivalSignal, landed: u8, tag: u8) -> Option<()> {
+        if let (ArrivalSignal::LastByte, Some((sent_byte, _))) = (signal, self.tag_bytes) {
+            sent_byte.set(tag);
             self.last_tag = landed;
         }
         self.status.call.enter(LoopCall::PostSend);
-        if let Err(error) = self.request.post(self.sends.unposted) {
-            return Err(EarlyEnd::Refused(error));
+        if let Err(error) = self.request.post_lone(self.sends.unposted) {
+            return self.end(EarlyEnd::Refused(error));
         }
         self.sends.unposted += 1;
         self.room -= 1;
-        if signal == ArrivalSignal::Completion {
-            self.status.completed.store(self.sends.due.wrapping_sub(self.first), Relaxed);
-        } else {
-            self.seen += 1;
-            self.status.arrived.store(self.seen, Relaxed);
+        if signal != ArrivalSignal::Completion {
+            self.awaited += 1;
         }
-        Ok(())
+        Some(())
     }
 }
