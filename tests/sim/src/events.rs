@@ -21,6 +21,11 @@ pub(crate) struct Event {
     pub kind: u32,
 }
 
+/// Something that carries events to the program.
+pub(crate) trait Listener: Send + Sync {
+    fn push(&self, event: Event);
+}
+
 pub(crate) struct EventQueue {
     /// Readable exactly while an event waits.
     signal: File,
@@ -46,14 +51,6 @@ impl EventQueue {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("a panic aborts")
-    }
-
-    pub(crate) fn push(&self, event: Event) {
-        let mut state = self.state();
-        state.waiting.push_back(event);
-        if state.waiting.len() == 1 {
-            let _ = (&self.signal).write(&1u64.to_ne_bytes());
-        }
     }
 
     fn clear_signal(&self) {
@@ -104,10 +101,20 @@ impl EventQueue {
     }
 }
 
+impl Listener for EventQueue {
+    fn push(&self, event: Event) {
+        let mut state = self.state();
+        state.waiting.push_back(event);
+        if state.waiting.len() == 1 {
+            let _ = (&self.signal).write(&1u64.to_ne_bytes());
+        }
+    }
+}
+
 /// Where one object's events go.
 #[derive(Clone)]
 pub(crate) struct Reporter {
-    pub queue: Arc<EventQueue>,
+    pub queue: Arc<dyn Listener>,
     pub element: usize,
 }
 

@@ -1,14 +1,32 @@
 //! A simulated RDMA adapter, preloaded in front of libibverbs. README.md says how to use it.
 //!
-//! `verbs` is the C interface. It drives this process's `adapter`, which reaches other processes
-//! through the `fabric`, or else the `sink`. `config` says what the host has and what is broken.
+//! `symbols` and `system` are the C interface. They lead to one of two front ends: `verbs` stands
+//! in for libibverbs, and `provider` for the kernel and the rings beneath the real one. Both drive
+//! this process's `adapter`, which reaches other processes through the `fabric`. `verbs` may use
+//! the `sink` instead. `config` says what the host has and what is broken.
+
+/// A function as an entry in a C table, whose type names C's structs in place of our handles.
+macro_rules! operation {
+    ($function:expr) => {
+        // SAFETY: the function takes the entry's arguments, with handles for pointers to them.
+        unsafe {
+            #[allow(clippy::missing_transmute_annotations)]
+            std::mem::transmute::<*const (), _>($function as *const ())
+        }
+    };
+}
 
 mod adapter;
 mod config;
 mod events;
 mod fabric;
 mod os;
+mod pipe;
+mod plain;
+mod provider;
 mod sink;
+mod symbols;
+mod system;
 #[cfg(test)]
 mod tests;
 mod verbs;

@@ -1,6 +1,6 @@
 //! The operating system's calls that the standard library lacks.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::AtomicU32;
@@ -83,6 +83,27 @@ pub(crate) fn eventfd() -> Result<File, Errno> {
 pub(crate) fn is_nonblocking(file: &File) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETFL) & libc::O_NONBLOCK != 0 }
+}
+
+/// Makes a named pipe that only this user can open.
+pub(crate) fn make_fifo(path: &CStr) -> Result<(), Errno> {
+    // SAFETY: the path is a C string.
+    if unsafe { libc::mkfifo(path.as_ptr(), 0o600) } == 0 { Ok(()) } else { Err(errno()) }
+}
+
+/// Sets a descriptor's status flags to none, so that reading it blocks.
+pub(crate) fn make_blocking(file: &File) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, 0) };
+}
+
+/// Doubles a pipe's capacity, and says whether that was allowed.
+pub(crate) fn grow_pipe(pipe: &File) -> bool {
+    // SAFETY: the calls take no pointer.
+    unsafe {
+        let bytes = libc::fcntl(pipe.as_raw_fd(), libc::F_GETPIPE_SZ);
+        libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, bytes.saturating_mul(2)) > bytes
+    }
 }
 
 pub(crate) fn wait_readable(file: &File) {

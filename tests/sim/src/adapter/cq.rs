@@ -27,8 +27,19 @@ enum Arming {
     Any,
 }
 
+/// Memory from which a real provider reads completions.
+pub(crate) trait CqRing: Send {
+    fn write(&mut self, completion: &Completion, user_index: u32);
+    /// How many entries the provider has yet to give back.
+    fn unpolled(&self) -> usize;
+}
+
 pub(crate) struct Cq {
+    /// The completions wait in `ring` if there is one, and otherwise here.
     entries: VecDeque<(Completion, Frees)>,
+    ring: Option<Box<dyn CqRing>>,
+    /// How many completions have followed the last one that was solicited or failed.
+    since_solicited: usize,
     capacity: usize,
     overrun: bool,
     arming: Arming,
@@ -40,20 +51,40 @@ pub(crate) struct Cq {
 
 impl Cq {
     pub(crate) fn new(capacity: u32, channel: Option<Reporter>, errors: Reporter) -> Self {
-        let (entries, capacity) = (VecDeque::new(), capacity as usize);
-        let arming = Arming::Unarmed;
-        Self { entries, capacity, overrun: false, arming, owes_swap: false, channel, errors }
+        Self {
+            entries: VecDeque::new(),
+            ring: None,
+            since_solicited: usize::MAX,
+            capacity: capacity as usize,
+            overrun: false,
+            arming: Arming::Unarmed,
+            owes_swap: false,
+            channel,
+            errors,
+        }
+    }
+
+    pub(crate) fn in_ring(self, ring: Box<dyn CqRing>) -> Self {
+        Self { ring: Some(ring), ..self }
+    }
+
+    fn unpolled(&self) -> usize {
+        self.ring.as_ref().map_or(self.entries.len(), |ring| ring.unpolled())
     }
 
     /// Says whether the entry fitted.
-    fn add(&mut self, completion: Completion, frees: Frees) -> bool {
+    fn add(&mut self, completion: Completion, user_index: u32, frees: Frees) -> bool {
         let capacity = if fault(Fault::CqSmall) { self.capacity / 2 } else { self.capacity };
-        if self.overrun || self.entries.len() >= capacity {
+        if self.overrun || self.unpolled() >= capacity {
             if !self.overrun && !fault(Fault::OverrunSilent) {
                 self.overrun = true;
                 self.errors.raise(IBV_EVENT_CQ_ERR);
             }
             return false;
+        }
+        if let Some(ring) = &mut self.ring {
+            ring.write(&completion, user_index);
+            return true;
         }
         self.entries.push_back((completion, frees));
         self.owes_swap |= faults().strikes(Fault::ReorderCompletion);
@@ -118,11 +149,25 @@ impl Cqs {
         self.armed -= usize::from(before != Arming::Unarmed);
     }
 
-    /// Entries that are there already raise no event.
+    pub(super) fn has_ring(&mut self, id: Id) -> bool {
+        self.get(id).ring.is_some()
+    }
+
+    pub(super) fn is_empty(&mut self, id: Id) -> bool {
+        self.get(id).unpolled() == 0
+    }
+
+    /// Entries that are there already raise an event only in a provider's ring.
     pub(super) fn arm(&mut self, id: Id, solicited_only: bool) {
         let arming = if solicited_only { Arming::Solicited } else { Arming::Any };
         if arming > self.get(id).arming {
             self.set_arming(id, arming);
+        }
+        let cq = self.get(id);
+        let unwanted = if cq.arming == Arming::Any { 0 } else { cq.since_solicited };
+        if cq.ring.is_some() && cq.unpolled() > unwanted {
+            cq.notify();
+            self.set_arming(id, Arming::Unarmed);
         }
     }
 
@@ -130,7 +175,7 @@ impl Cqs {
     pub(super) fn push(
         &mut self,
         id: Id,
-        mut new: Completion,
+        (mut new, user_index): (Completion, u32),
         frees: Frees,
         solicited: bool,
     ) -> bool {
@@ -139,9 +184,11 @@ impl Cqs {
         }
         new.wr_id ^= u64::from(faults().strikes(Fault::WrongId)) * 0x5a5a_0000_5a5a;
         let cq = self.get(id);
-        if !cq.add(new, frees) {
+        if !cq.add(new, user_index, frees) {
             return !cq.overrun;
         }
+        let stands_out = solicited || new.status != IBV_WC_SUCCESS;
+        cq.since_solicited = if stands_out { 0 } else { cq.since_solicited.saturating_add(1) };
         if faults().strikes(Fault::RepeatCompletion) {
             cq.entries.push_back((new, Frees::Nothing));
         }

@@ -180,6 +180,15 @@ pub(crate) fn poll(cq: Id, into: &mut [MaybeUninit<Completion>]) -> usize {
     look(|adapter| Some(adapter.take_completions(cq, into)).filter(|&count| count > 0)).unwrap_or(0)
 }
 
+/// The adapter's part in a poll of a provider's ring. `meanwhile` runs under the lock: a separate
+/// visit would not look like an idle poll.
+pub(crate) fn await_entry(cq: Id, mut meanwhile: impl FnMut(&mut Adapter)) {
+    look(|adapter| {
+        meanwhile(adapter);
+        (!adapter.core.cqs.is_empty(cq)).then_some(())
+    });
+}
+
 /// Posts sends on a queue pair, and starts on them.
 ///
 /// A program that trades WRITEs with its peer spins on memory next, on a processor that the peer

@@ -4,7 +4,9 @@
 //! it posts or polls, and otherwise one thread of ours (`engine`).
 
 mod cq;
+pub(crate) mod describe;
 mod engine;
+mod fetched;
 mod memory;
 mod modify;
 mod post;
@@ -14,14 +16,15 @@ mod receive;
 mod requester;
 mod responder;
 
+use std::any::Any;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub(crate) use cq::Cq;
-pub(crate) use engine::{leave_fabric, poll, send, with};
+pub(crate) use cq::{Cq, CqRing};
+pub(crate) use engine::{await_entry, leave_fabric, poll, send, with};
 pub(crate) use memory::Region;
-pub(crate) use post::{Datagram, Request};
+pub(crate) use post::{Datagram, Fate, Request};
 pub(crate) use qp::{Qp, QpSetup, grant};
 use rdma_sys::ibv_port_state::{self, IBV_PORT_ACTIVE, IBV_PORT_DOWN};
 pub(crate) use receive::ReceiveQueue;
@@ -64,6 +67,8 @@ pub(crate) struct Adapter {
     /// The queue pairs attached to each multicast GID and LID.
     groups: BTreeMap<([u8; 16], u16), Vec<u32>>,
     engine: engine::Engine,
+    /// What a front end keeps under the same lock. A forked child starts without it.
+    pub front_end: Option<Box<dyn Any + Send>>,
 }
 
 /// What a queue pair works with.
@@ -111,7 +116,7 @@ impl Adapter {
             qps_per_device: BTreeMap::new(),
         };
         let (qps, contexts, groups, engine) = Default::default();
-        Self { qps, core, inbox, contexts, groups, engine }
+        Self { qps, core, inbox, contexts, groups, engine, front_end: None }
     }
 
     /// A live queue pair, beside what it works with.

@@ -93,6 +93,13 @@ impl Qp {
         Ok(())
     }
 
+    /// The attributes as the driver reports them.
+    pub(crate) fn query(&self) -> ibv_qp_attr {
+        // SAFETY: the struct is plain data.
+        let now = unsafe { std::ptr::read(&self.attr) };
+        ibv_qp_attr { cur_qp_state: now.qp_state, ..now }
+    }
+
     /// From here on `rq_psn` and `sq_psn` advance with the traffic.
     fn store(&mut self, new: &ibv_qp_attr, mask: u32) {
         macro_rules! copy {

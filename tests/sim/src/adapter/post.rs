@@ -59,7 +59,7 @@ impl Request {
 
 /// What will become of work when it reaches the head of its queue.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     Send,
     /// Its inline data is copied only once the program has polled, or after a while.
     CopyLate,
@@ -108,7 +108,7 @@ impl Qp {
         }
     }
 
-    fn has_slots(&self, count: usize) -> bool {
+    pub(super) fn has_slots(&self, count: usize) -> bool {
         self.requester.slots_taken() + count as u64 <= usable(self.setup.cap.max_send_wr).into()
     }
 
@@ -152,7 +152,7 @@ impl Qp {
         Ok(())
     }
 
-    fn accept(&mut self, core: &Core, mut request: Request) -> Work {
+    pub(super) fn accept(&mut self, core: &Core, mut request: Request) -> Work {
         let mut length = total_length(&request.sges).min(u32::MAX.into()) as u32;
         if self.setup.signal_all {
             request.flags |= SIGNALED;
@@ -217,7 +217,7 @@ impl Qp {
         Ok(())
     }
 
-    fn flush_late_work(&mut self, core: &mut Core) {
+    pub(super) fn flush_late_work(&mut self, core: &mut Core) {
         if self.attr.qp_state == IBV_QPS_ERR {
             self.flush(core, !fault(Fault::NoFlush) && !fault(Fault::NoFlushLate));
         }

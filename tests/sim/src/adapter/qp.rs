@@ -18,8 +18,9 @@ use crate::config::{Device, Fault, Port, fault, faults};
 use crate::events::Reporter;
 use crate::fabric::{Endpoint, Route};
 use crate::os::Nanos;
+use crate::plain::blank;
 use crate::work::{Completion, SIGNALED};
-use crate::{Errno, require, sink, verbs};
+use crate::{Errno, require, sink};
 
 const QPS_A_GROUP: usize = 240;
 
@@ -34,14 +35,16 @@ pub(crate) struct QpSetup {
     pub cap: ibv_qp_cap,
     pub signal_all: bool,
     pub errors: Reporter,
+    /// The number by which libmlx5 knows it in a CQ's ring.
+    pub user_index: u32,
 }
 
 pub(crate) struct Qp {
     pub(super) number: u32,
-    pub(super) setup: QpSetup,
+    pub setup: QpSetup,
     /// The state, and all that `ibv_modify_qp` has set.
     pub attr: ibv_qp_attr,
-    pub(super) port: &'static Port,
+    pub port: &'static Port,
     pub(super) route: Route,
     pub(super) receive_queue: Id,
     pub(super) requester: Requester,
@@ -120,7 +123,7 @@ impl Adapter {
         let number = core.wire.switch.new_qp_number();
         let qp = Qp {
             number,
-            attr: ibv_qp_attr { cap: setup.cap, ..verbs::blank() },
+            attr: ibv_qp_attr { cap: setup.cap, ..blank() },
             port: &setup.device.ports[0],
             setup,
             route: Route::default(),
@@ -236,8 +239,13 @@ impl Qp {
         let is_send = matches!(frees, Frees::Sends(_));
         let cq = if is_send { self.setup.send_cq } else { self.setup.recv_cq };
         self.unpolled += 1;
-        if !core.cqs.push(cq, Completion { qp_num: self.number, ..new }, frees, solicited) {
+        let new = Completion { qp_num: self.number, ..new };
+        if !core.cqs.push(cq, (new, self.setup.user_index), frees, solicited) {
             core.doomed.push(self.number);
+        }
+        // A provider counts its own slots.
+        if core.cqs.has_ring(cq) {
+            self.free(core, frees);
         }
     }
 
@@ -313,7 +321,7 @@ impl Qp {
         }
         std::mem::take(&mut self.responder).abandon(core);
         self.requester.reset();
-        self.attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, cap: self.setup.cap, ..verbs::blank() };
+        self.attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, cap: self.setup.cap, ..blank() };
     }
 
     pub(super) fn count_sunk_work(&mut self, core: &mut Core) {

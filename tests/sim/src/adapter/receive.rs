@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rdma_sys::ibv_event_type::IBV_EVENT_SRQ_LIMIT_REACHED;
-use rdma_sys::ibv_sge;
+use rdma_sys::{ibv_sge, ibv_srq_attr_mask};
 
 use super::Id;
 use crate::config::{Fault, fault};
@@ -48,6 +48,13 @@ impl ReceiveQueue {
 
     pub(super) fn is_shared(&self) -> bool {
         self.srq_events.is_some()
+    }
+
+    /// Only an SRQ's limit can be changed.
+    pub(crate) fn modify(&mut self, mask: u32, limit: u32) -> Result<(), Errno> {
+        require(mask == ibv_srq_attr_mask::IBV_SRQ_LIMIT.0 && limit <= self.depth, libc::EINVAL)?;
+        self.limit = limit;
+        Ok(())
     }
 
     pub(crate) fn post(&mut self, id: u64, sges: &[ibv_sge]) -> Result<(), Errno> {

@@ -149,6 +149,12 @@ impl Faults {
         Ok(Self { chosen: chosen.collect::<Result<_, _>>()?, messages: AtomicU64::new(0) })
     }
 
+    /// The name of the first of these faults that was asked for, whether or not it has begun.
+    pub(super) fn first_of(&self, faults: &[Fault]) -> Option<&'static str> {
+        let chosen = self.chosen.iter().find(|chosen| faults.contains(&chosen.fault))?;
+        KNOWN.iter().find(|known| known.0 == chosen.fault).map(|known| known.1)
+    }
+
     /// Counts a message sent, or received from another process, towards `@N`.
     pub(crate) fn count_message(&self) {
         self.messages.fetch_add(1, Relaxed);

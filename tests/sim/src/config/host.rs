@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use rdma_sys::ibv_port_state::{self, IBV_PORT_ACTIVE, IBV_PORT_INIT};
 
 use super::faults::{Fault, Faults};
+use super::provider::Provider;
 use crate::os::Nanos;
 
 pub(crate) const MAX_HOSTS: u32 = 1024;
@@ -37,6 +38,10 @@ pub(crate) struct Host {
     pub slow_peers: Vec<(u32, Rate)>,
     pub has_kernel_support: bool,
     pub has_nodes: bool,
+    /// A provider knows the devices.
+    pub has_provider: bool,
+    /// The real provider that runs, if any.
+    pub provider: Option<Provider>,
 }
 
 #[derive(Clone, Hash)]
@@ -58,6 +63,7 @@ pub(crate) struct Device {
     pub max_mcast_grp: u32,
     pub max_msg: u32,
     pub max_mr_size: u64,
+    pub doorbell_pages: u32,
     pub atomics: bool,
     pub extended: bool,
     pub rounding: bool,
@@ -109,6 +115,18 @@ pub(super) fn parse_number(text: &str) -> Result<u32, String> {
 }
 
 impl Host {
+    pub(super) fn new(number: u32) -> Self {
+        Self {
+            number,
+            devices: Vec::new(),
+            slow_peers: Vec::new(),
+            has_kernel_support: true,
+            has_nodes: true,
+            has_provider: true,
+            provider: None,
+        }
+    }
+
     pub(crate) fn ports(&self) -> impl Iterator<Item = &Port> {
         self.devices.iter().flat_map(|device| &device.ports)
     }
@@ -118,6 +136,7 @@ impl Host {
         let has = |fault| faults.number(fault).is_some();
         self.has_kernel_support = !has(Fault::NoKernel);
         self.has_nodes = !has(Fault::NoNode);
+        self.has_provider = !has(Fault::NoProvider);
         if has(Fault::NoKernel) || has(Fault::NoDevice) {
             self.devices.clear();
         }
@@ -157,6 +176,7 @@ impl Device {
             max_mcast_grp: 256,
             max_msg: 1 << 30,
             max_mr_size: u64::MAX,
+            doorbell_pages: 1024,
             atomics: true,
             extended: true,
             rounding: false,

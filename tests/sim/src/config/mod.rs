@@ -3,6 +3,7 @@
 mod faults;
 mod host;
 mod profile;
+mod provider;
 mod sysfs;
 
 use std::ffi::CString;
@@ -12,6 +13,7 @@ use std::sync::OnceLock;
 pub(crate) use faults::Fault;
 use faults::Faults;
 pub(crate) use host::{Device, GID_TABLE_LENGTH, Gid, GidType, Host, MAX_HOSTS, MAX_PORTS, Port};
+pub(crate) use provider::Provider;
 pub(crate) use sysfs::c_path;
 
 pub(crate) struct Config {
@@ -45,6 +47,10 @@ fn load() -> Result<Config, String> {
     let profile = variable("RDMA_SIM_PROFILE")?.unwrap_or_else(|| "roce".into());
     let mut host =
         profile::load(&profile, number).map_err(|why| format!("RDMA_SIM_PROFILE: {why}"))?;
+    if let Some(name) = variable("RDMA_SIM_PROVIDER")? {
+        let provider = Provider::named(&name).map_err(|why| format!("RDMA_SIM_PROVIDER: {why}"))?;
+        provider.take_over(&mut host, &faults)?;
+    }
     host.suffer(&faults);
 
     let fabric = variable("RDMA_SIM_FABRIC")?

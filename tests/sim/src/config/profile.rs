@@ -1,6 +1,7 @@
 //! Reads a profile: the short description of a host that README.md defines.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT};
@@ -27,8 +28,7 @@ pub(super) fn load(profile: &str, number: u32) -> Outcome<Host> {
     } else {
         profile.into()
     };
-    let (devices, slow_peers) = Default::default();
-    let mut host = Host { number, devices, slow_peers, has_kernel_support: true, has_nodes: true };
+    let mut host = Host::new(number);
     read(&mut host, text.trim_start_matches('\u{feff}'))?;
     if host.devices.is_empty() {
         return Err("the profile has no device".into());
@@ -188,6 +188,7 @@ fn set_device(device: &mut Device, key: &str, value: &str) -> Outcome<bool> {
         "max_mcast_grp" => device.max_mcast_grp = limit()?,
         "max_msg" => device.max_msg = below(value, (1 << 31) + 1)?,
         "max_mr_size" => device.max_mr_size = number(value)?,
+        "doorbell_pages" => device.doorbell_pages = number::<NonZeroU32>(value)?.get(),
         "atomics" => device.atomics = yes_or_no(value)?,
         "extended" => device.extended = yes_or_no(value)?,
         "rounding" => device.rounding = yes_or_no(value)?,

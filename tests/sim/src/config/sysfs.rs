@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::host::{Device, GidType, Host, Port};
+use super::provider::Provider;
 use crate::fabric::COUNTER_FILES;
 
 /// The longest root whose device paths still fit `struct ibv_device`.
@@ -49,21 +50,38 @@ fn put(directory: &Path, name: &str, value: impl Display) -> io::Result<()> {
     })
 }
 
+/// Bytes as groups of four hexadecimal digits.
+fn in_fours(bytes: &[u8]) -> String {
+    let groups = bytes.chunks(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1]));
+    groups.collect::<Vec<_>>().join(":")
+}
+
 fn write_host(root: &Path, host: &Host) -> io::Result<()> {
     fs::create_dir_all(root.join("class"))?;
     if host.has_kernel_support {
         put(root, "class/infiniband_verbs/abi_version", 6)?;
         fs::create_dir(root.join("class/infiniband"))?;
-        fs::create_dir_all(root.join("bus/pci/drivers/rdma_sim"))?;
     }
+    let driver = host.provider.map_or("rdma_sim".into(), |it| format!("{}_core", it.name()));
+    let driver = format!("bus/pci/drivers/{driver}");
+    fs::create_dir_all(root.join(&driver))?;
     for (index, device) in host.devices.iter().enumerate() {
         let pci = format!("devices/pci0000:00/0000:{:02x}:00.0", 0x10 + index);
         write_pci(&root.join(&pci), device)?;
+        symlink(format!("../../../{driver}"), root.join(&pci).join("driver"))?;
         let verbs = root.join(format!("class/infiniband_verbs/uverbs{index}"));
         put(&verbs, "ibdev", &device.name)?;
-        put(&verbs, "dev", format!("231:{}", 192 + index))?;
+        // libibverbs checks the node that it opens against this, and /dev/null stands for it.
+        put(&verbs, "dev", "1:3")?;
+        if let Some(provider) = host.provider.filter(|_| host.has_provider) {
+            put(&verbs, "abi_version", provider.abi_version())?;
+            let ids = format!("v{:08X}d{:08X}", Provider::VENDOR, provider.part());
+            put(&root.join(&pci), "modalias", format!("pci:{ids}sv00000000sd00000000bc02sc07i00"))?;
+        }
         let directory = root.join("class/infiniband").join(&device.name);
         put(&directory, "fw_ver", &device.firmware)?;
+        put(&directory, "node_type", "1: CA")?;
+        put(&directory, "node_guid", in_fours(&device.guid().to_be_bytes()))?;
         put(&directory, "board_id", "SIMULATED")?;
         symlink(format!("../../../{pci}"), directory.join("device"))?;
         for port in &device.ports {
@@ -94,10 +112,13 @@ fn write_pci(directory: &Path, device: &Device) -> io::Result<()> {
         put(directory, &format!("net/{netdev}/mtu"), port.netdev_mtu.unwrap_or(fitting))?;
         put(directory, &format!("net/{netdev}/dev_port"), port.number - 1)?;
     }
-    symlink("../../../bus/pci/drivers/rdma_sim", directory.join("driver"))
+    Ok(())
 }
 
 fn write_port(directory: &Path, port: &Port) -> io::Result<()> {
+    for (index, pkey) in port.pkeys().iter().enumerate() {
+        put(directory, &format!("pkeys/{index}"), format!("{pkey:#06x}"))?;
+    }
     for gid in &port.gids {
         let kind = if gid.kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" };
         put(directory, &format!("gid_attrs/types/{}", gid.index), kind)?;

@@ -8,7 +8,7 @@ use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 use rdma_sys::*;
 
 use crate::events::Event;
-use crate::verbs::blank;
+use crate::plain::blank;
 use crate::work::{Completion, Op, SIGNALED};
 
 /// Calls into the C interface.

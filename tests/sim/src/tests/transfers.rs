@@ -7,7 +7,7 @@ use rdma_sys::ibv_wc_status::IBV_WC_SUCCESS;
 use rdma_sys::*;
 
 use super::rig::*;
-use crate::verbs::blank;
+use crate::plain::blank;
 use crate::work::{INLINE, Op, SIGNALED};
 
 fn moves_bytes(transport: u32, ops: &[Op]) {

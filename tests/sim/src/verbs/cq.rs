@@ -23,7 +23,7 @@ const HAS_PARENT_DOMAIN: u32 = 2;
 const SINGLE_THREADED: u32 = 1;
 
 #[repr(C)]
-struct Channel {
+pub(crate) struct Channel {
     base: ibv_comp_channel,
     id: Id,
     events: Arc<EventQueue>,
@@ -31,7 +31,7 @@ struct Channel {
 
 /// A classic CQ is the beginning of an extended one.
 #[repr(C)]
-pub(super) struct Cq {
+pub(crate) struct Cq {
     pub base: ibv_cq_ex,
     /// The completion that an extended poll stands at.
     current: [MaybeUninit<Completion>; 1],
@@ -67,8 +67,7 @@ impl Cq {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_create_comp_channel(context: &Context) -> *mut Channel {
+pub(crate) extern "C" fn ibv_create_comp_channel(context: &Context) -> *mut Channel {
     create("create_comp_channel", || {
         let events = EventQueue::new()?;
         let base = ibv_comp_channel { context: c_pointer(context), fd: events.fd(), refcnt: 0 };
@@ -76,15 +75,13 @@ extern "C" fn ibv_create_comp_channel(context: &Context) -> *mut Channel {
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
+pub(crate) extern "C" fn ibv_destroy_comp_channel(channel: *mut Channel) -> c_int {
     destroy("destroy_comp_channel", channel, |channel| {
         adapter::with(|adapter| adapter.core.require_unused(channel.id))
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_get_cq_event(
+pub(crate) extern "C" fn ibv_get_cq_event(
     channel: &Channel,
     cq: &mut *mut Cq,
     user: &mut *mut c_void,
@@ -97,13 +94,11 @@ extern "C" fn ibv_get_cq_event(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_ack_cq_events(cq: &Cq, count: u32) {
+pub(crate) extern "C" fn ibv_ack_cq_events(cq: &Cq, count: u32) {
     cq.channel().inspect(|channel| channel.events.acknowledge(cq.address(), count));
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_create_cq(
+pub(crate) extern "C" fn ibv_create_cq(
     context: &Context,
     cqe: u32,
     cq_context: *mut c_void,
@@ -182,8 +177,7 @@ fn extended_operations(sink: bool, fields: u64) -> ibv_cq_ex {
     cq
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
+pub(crate) extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
     destroy("destroy_cq", cq, |cq| {
         adapter::with(|adapter| {
             adapter

@@ -1,6 +1,6 @@
 //! The device list, contexts and asynchronous events.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
@@ -10,18 +10,19 @@ use rdma_sys::{ibv_context, ibv_device, ibv_node_type, ibv_transport_type, verbs
 
 use super::{blank, c_pointer, cq, create, destroy, domain, minus_one_on_error, status};
 use super::{post, qp, query, sink_post, srq};
-use crate::config::{Device, Fault, config, fault};
+use crate::config::{Device, config};
 use crate::events::{Event, EventQueue, Reporter};
+use crate::plain::set_text;
 use crate::{adapter, require};
 
 #[repr(C)]
-struct DeviceHandle {
+pub(crate) struct DeviceHandle {
     base: ibv_device,
     index: usize,
 }
 
 #[repr(C)]
-pub(super) struct Context {
+pub(crate) struct Context {
     base: ibv_context,
     pub device: &'static Device,
     pub events: Arc<EventQueue>,
@@ -49,11 +50,6 @@ impl Context {
     }
 }
 
-/// Fills a zeroed C array with text that is known to fit.
-pub(super) fn set_text(array: &mut [c_char], text: &[u8]) {
-    array.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte as c_char);
-}
-
 fn handles() -> &'static [DeviceHandle] {
     static HANDLES: OnceLock<Vec<DeviceHandle>> = OnceLock::new();
     let describe = |(index, device): (usize, &Device)| {
@@ -74,19 +70,13 @@ fn handles() -> &'static [DeviceHandle] {
     HANDLES.get_or_init(|| config().host.devices.iter().enumerate().map(describe).collect())
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_get_sysfs_path() -> *const c_char {
-    config().sysfs_for_c.as_ptr()
-}
-
 type DeviceList = [Option<&'static DeviceHandle>; crate::config::MAX_PORTS as usize + 1];
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> Option<Box<DeviceList>> {
+pub(crate) extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> Option<Box<DeviceList>> {
     let mut list = Box::new([None; crate::config::MAX_PORTS as usize + 1]);
     let errno = status("get_device_list", || {
         require(config().host.has_kernel_support, libc::ENOSYS)?;
-        if config().host.has_nodes && !fault(Fault::NoProvider) {
+        if config().host.has_nodes && config().host.has_provider {
             list.iter_mut().zip(handles()).for_each(|(place, handle)| *place = Some(handle));
         }
         Ok(())
@@ -97,16 +87,13 @@ extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> Option<Box<Devic
     (errno == 0).then_some(list)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_free_device_list(_list: Option<Box<DeviceList>>) {}
+pub(crate) extern "C" fn ibv_free_device_list(_list: Option<Box<DeviceList>>) {}
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_guid(handle: &DeviceHandle) -> u64 {
+pub(crate) extern "C" fn ibv_get_device_guid(handle: &DeviceHandle) -> u64 {
     config().host.devices[handle.index].guid().to_be()
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_index(handle: &DeviceHandle) -> c_int {
+pub(crate) extern "C" fn ibv_get_device_index(handle: &DeviceHandle) -> c_int {
     handle.index as c_int
 }
 
@@ -142,8 +129,7 @@ fn operations(device: &Device) -> verbs_context {
     verbs
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_open_device(handle: &DeviceHandle) -> *mut Context {
+pub(crate) extern "C" fn ibv_open_device(handle: &DeviceHandle) -> *mut Context {
     let whole = create("open_device", || {
         let (device, events) = (&config().host.devices[handle.index], EventQueue::new()?);
         let mut verbs = operations(device);
@@ -159,8 +145,7 @@ extern "C" fn ibv_open_device(handle: &DeviceHandle) -> *mut Context {
     if whole.is_null() { whole.cast() } else { whole.wrapping_byte_add(EXTENDED_BYTES).cast() }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
+pub(crate) extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
     let whole = context.wrapping_byte_sub(EXTENDED_BYTES).cast::<ExtendedContext>();
     let errno = destroy("close_device", whole, |_| {
         adapter::with(|adapter| {
@@ -172,13 +157,11 @@ extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
     -c_int::from(errno != 0)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_get_async_event(context: &Context, event: &mut Event) -> c_int {
+pub(crate) extern "C" fn ibv_get_async_event(context: &Context, event: &mut Event) -> c_int {
     minus_one_on_error("get_async_event", || context.events.take().map(|taken| *event = taken))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_ack_async_event(event: &Event) {
+pub(crate) extern "C" fn ibv_ack_async_event(event: &Event) {
     let of_objects = [
         IBV_EVENT_CQ_ERR,
         IBV_EVENT_QP_FATAL,

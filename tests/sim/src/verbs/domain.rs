@@ -14,7 +14,7 @@ use crate::require;
 
 /// A parent domain has the `handle` of the domain that it extends.
 #[repr(C)]
-pub(super) struct Pd {
+pub(crate) struct Pd {
     pub base: ibv_pd,
     /// What a parent domain is made of; nothing for a plain one.
     parts: Vec<Id>,
@@ -27,13 +27,13 @@ pub(super) struct Td {
 }
 
 #[repr(C)]
-struct Mr {
+pub(crate) struct Mr {
     base: ibv_mr,
     pd: Id,
 }
 
 #[repr(C)]
-pub(super) struct Ah {
+pub(crate) struct Ah {
     base: ibv_ah,
     pd: Id,
     route: Route,
@@ -51,8 +51,7 @@ impl Ah {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_alloc_pd(context: &Context) -> *mut Pd {
+pub(crate) extern "C" fn ibv_alloc_pd(context: &Context) -> *mut Pd {
     create("alloc_pd", || {
         let handle = adapter::with(|adapter| adapter.core.new_id());
         Ok(Box::new(Pd { base: ibv_pd { context: c_pointer(context), handle }, parts: Vec::new() }))
@@ -74,8 +73,7 @@ pub(super) extern "C" fn alloc_parent_domain(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
+pub(crate) extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
     destroy("dealloc_pd", pd, |pd| {
         adapter::with(|adapter| {
             pd.parts.iter().for_each(|&part| adapter.core.release(part));
@@ -96,13 +94,16 @@ pub(super) extern "C" fn dealloc_td(td: *mut Td) -> c_int {
     destroy("dealloc_td", td, |td| adapter::with(|adapter| adapter.core.require_unused(td.id)))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_reg_mr(pd: &Pd, addr: *mut c_void, length: usize, access: u32) -> *mut Mr {
+pub(crate) extern "C" fn ibv_reg_mr(
+    pd: &Pd,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> *mut Mr {
     ibv_reg_mr_iova2(pd, addr, length, addr as u64, access)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_reg_mr_iova(
+pub(crate) extern "C" fn ibv_reg_mr_iova(
     pd: &Pd,
     addr: *mut c_void,
     length: usize,
@@ -112,8 +113,7 @@ extern "C" fn ibv_reg_mr_iova(
     ibv_reg_mr_iova2(pd, addr, length, iova, access)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_reg_mr_iova2(
+pub(crate) extern "C" fn ibv_reg_mr_iova2(
     pd: &Pd,
     addr: *mut c_void,
     length: usize,
@@ -132,8 +132,7 @@ extern "C" fn ibv_reg_mr_iova2(
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
+pub(crate) extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     destroy("dereg_mr", mr, |mr| {
         adapter::with(|adapter| {
             adapter.core.regions.deregister(mr.base.handle);
@@ -143,8 +142,7 @@ extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_create_ah(pd: &Pd, attr: &ibv_ah_attr) -> *mut Ah {
+pub(crate) extern "C" fn ibv_create_ah(pd: &Pd, attr: &ibv_ah_attr) -> *mut Ah {
     create("create_ah", || {
         let port = pd.context().device.port(attr.port_num.into()).ok_or(libc::EINVAL)?;
         let route = Route::new(port, attr)?;
@@ -154,8 +152,7 @@ extern "C" fn ibv_create_ah(pd: &Pd, attr: &ibv_ah_attr) -> *mut Ah {
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
+pub(crate) extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
     destroy("destroy_ah", ah, |ah| {
         adapter::with(|adapter| adapter.core.release(ah.pd));
         Ok(())

@@ -25,10 +25,10 @@ const HAS_OPERATIONS: u32 = ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_SEND_OPS_FLA
 
 /// A classic queue pair is the beginning of an extended one.
 #[repr(C)]
-pub(super) struct Qp {
+pub(crate) struct Qp {
     pub base: ibv_qp_ex,
-    pub sink: Option<Sink>,
-    pub batch: Batch,
+    pub(super) sink: Option<Sink>,
+    pub(super) batch: Batch,
     signal_all: bool,
 }
 
@@ -43,8 +43,7 @@ impl Qp {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_create_qp(pd: &Pd, init: &mut ibv_qp_init_attr) -> *mut Qp {
+pub(crate) extern "C" fn ibv_create_qp(pd: &Pd, init: &mut ibv_qp_init_attr) -> *mut Qp {
     let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *init;
     let mut extended = ibv_qp_init_attr_ex {
         qp_context,
@@ -116,6 +115,7 @@ fn check<'a>(
         cap: init.cap,
         signal_all: qp.signal_all,
         errors: context.reporter(qp),
+        user_index: 0,
     };
     setup.cap = adapter::grant(&setup)?;
     Ok((setup, [send_cq, recv_cq]))
@@ -144,13 +144,11 @@ fn enable_operations(qp: &mut ibv_qp_ex, setup: &QpSetup, wanted: u64) -> Result
     Ok(())
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_qp_to_qp_ex(qp: &Qp) -> Option<&Qp> {
+pub(crate) extern "C" fn ibv_qp_to_qp_ex(qp: &Qp) -> Option<&Qp> {
     qp.base.wr_start.and(Some(qp))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_modify_qp(qp: &mut Qp, attr: &ibv_qp_attr, mask: u32) -> c_int {
+pub(crate) extern "C" fn ibv_modify_qp(qp: &mut Qp, attr: &ibv_qp_attr, mask: u32) -> c_int {
     status("modify_qp", || {
         require(!adapter::is_dead(), libc::EIO)?;
         let state = adapter::with(|adapter| {
@@ -168,17 +166,14 @@ extern "C" fn ibv_modify_qp(qp: &mut Qp, attr: &ibv_qp_attr, mask: u32) -> c_int
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_query_qp(
+pub(crate) extern "C" fn ibv_query_qp(
     qp: &mut Qp,
     attr: &mut MaybeUninit<ibv_qp_attr>,
     _mask: u32,
     init: &mut MaybeUninit<ibv_qp_init_attr>,
 ) -> c_int {
     status("query_qp", || {
-        // SAFETY: the struct is plain data.
-        let now =
-            adapter::with(|adapter| unsafe { std::ptr::read(&adapter.qp(qp.number()).0.attr) });
+        let now = adapter::with(|adapter| adapter.qp(qp.number()).0.query());
         let base = &mut qp.base.qp_base;
         base.state = now.qp_state;
         init.write(ibv_qp_init_attr {
@@ -190,19 +185,17 @@ extern "C" fn ibv_query_qp(
             qp_type: base.qp_type,
             sq_sig_all: qp.signal_all.into(),
         });
-        attr.write(ibv_qp_attr { cur_qp_state: now.qp_state, ..now });
+        attr.write(now);
         Ok(())
     })
 }
 
 /// Only a message's last byte is sure to land after the rest.
-#[unsafe(no_mangle)]
-extern "C" fn ibv_query_qp_data_in_order(_: &Qp) -> c_int {
+pub(crate) extern "C" fn ibv_query_qp_data_in_order(_: &Qp) -> c_int {
     0
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_destroy_qp(handle: *mut Qp) -> c_int {
+pub(crate) extern "C" fn ibv_destroy_qp(handle: *mut Qp) -> c_int {
     destroy("destroy_qp", handle, |qp| {
         adapter::with(|adapter| adapter.destroy_qp(qp.number()))?;
         sink_post::leave_srq(qp);
@@ -211,12 +204,10 @@ extern "C" fn ibv_destroy_qp(handle: *mut Qp) -> c_int {
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_attach_mcast(qp: &Qp, gid: &[u8; 16], lid: u16) -> c_int {
+pub(crate) extern "C" fn ibv_attach_mcast(qp: &Qp, gid: &[u8; 16], lid: u16) -> c_int {
     status("attach_mcast", || adapter::with(|adapter| adapter.attach(qp.number(), *gid, lid)))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_detach_mcast(qp: &Qp, gid: &[u8; 16], lid: u16) -> c_int {
+pub(crate) extern "C" fn ibv_detach_mcast(qp: &Qp, gid: &[u8; 16], lid: u16) -> c_int {
     status("detach_mcast", || adapter::with(|adapter| adapter.detach(qp.number(), *gid, lid)))
 }

@@ -3,9 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 
-use rdma_sys::{
-    ibv_srq, ibv_srq_attr, ibv_srq_attr_mask, ibv_srq_init_attr, ibv_srq_init_attr_ex, ibv_srq_type,
-};
+use rdma_sys::{ibv_srq, ibv_srq_attr, ibv_srq_init_attr, ibv_srq_init_attr_ex, ibv_srq_type};
 
 use super::device::Context;
 use super::domain::Pd;
@@ -19,10 +17,10 @@ const HAS_TYPE: u32 = 1;
 const HAS_PD: u32 = 2;
 
 #[repr(C)]
-pub(super) struct Srq {
+pub(crate) struct Srq {
     pub base: ibv_srq,
     pd: Id,
-    pub sink: Mutex<SharedReceives>,
+    pub(super) sink: Mutex<SharedReceives>,
 }
 
 fn new_srq(pd: &Pd, srq_context: *mut c_void, attr: &mut ibv_srq_attr) -> Result<Box<Srq>, Errno> {
@@ -43,8 +41,7 @@ fn new_srq(pd: &Pd, srq_context: *mut c_void, attr: &mut ibv_srq_attr) -> Result
     Ok(srq)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_create_srq(pd: &Pd, init: &mut ibv_srq_init_attr) -> *mut Srq {
+pub(crate) extern "C" fn ibv_create_srq(pd: &Pd, init: &mut ibv_srq_init_attr) -> *mut Srq {
     create("create_srq", || new_srq(pd, init.srq_context, &mut init.attr))
 }
 
@@ -58,21 +55,15 @@ pub(super) extern "C" fn create_srq_ex(_: &Context, init: &mut ibv_srq_init_attr
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_modify_srq(srq: &Srq, attr: &ibv_srq_attr, mask: u32) -> c_int {
+pub(crate) extern "C" fn ibv_modify_srq(srq: &Srq, attr: &ibv_srq_attr, mask: u32) -> c_int {
     status("modify_srq", || {
         adapter::with(|adapter| {
-            let queue = adapter.core.receive_queue(srq.base.handle);
-            let sets_limit = mask == ibv_srq_attr_mask::IBV_SRQ_LIMIT.0;
-            require(sets_limit && attr.srq_limit <= queue.depth, libc::EINVAL)?;
-            queue.limit = attr.srq_limit;
-            Ok(())
+            adapter.core.receive_queue(srq.base.handle).modify(mask, attr.srq_limit)
         })
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_query_srq(srq: &Srq, attr: &mut ibv_srq_attr) -> c_int {
+pub(crate) extern "C" fn ibv_query_srq(srq: &Srq, attr: &mut ibv_srq_attr) -> c_int {
     status("query_srq", || {
         adapter::with(|adapter| {
             let queue = adapter.core.receive_queue(srq.base.handle);
@@ -86,8 +77,7 @@ extern "C" fn ibv_query_srq(srq: &Srq, attr: &mut ibv_srq_attr) -> c_int {
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ibv_destroy_srq(handle: *mut Srq) -> c_int {
+pub(crate) extern "C" fn ibv_destroy_srq(handle: *mut Srq) -> c_int {
     destroy("destroy_srq", handle, |srq| {
         adapter::with(|adapter| {
             adapter.core.require_unused(srq.base.handle).map(|()| {
