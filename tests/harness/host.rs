@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{env, fs, process};
 
 use crate::lab::Lab;
+use crate::provider::PROVIDER;
 use crate::scratch::Scratch;
 use crate::{Command, Outcome, Process, binaries, quote, wait_until};
 
@@ -71,7 +72,7 @@ impl Host {
         self.simulate("RDMA_SIM_FAULT", faults)
     }
 
-    fn simulate(&mut self, variable: &'static str, value: &str) -> &mut Host {
+    pub(crate) fn simulate(&mut self, variable: &'static str, value: &str) -> &mut Host {
         assert!(matches!(self.kind, Kind::Simulated(_)), "{variable} needs a simulated host");
         self.variables.insert(variable, value.to_owned());
         self
@@ -96,7 +97,7 @@ impl Host {
     pub fn device(&self) -> String {
         match &self.kind {
             Kind::Guest(lab, _) => format!("{}0", lab.driver),
-            _ => "sim0".to_owned(),
+            _ => self.variables.get(PROVIDER).map_or("sim0".to_owned(), |name| format!("{name}_0")),
         }
     }
 
@@ -236,7 +237,7 @@ impl Host {
         for inherited in ["LD_LIBRARY_PATH", "NO_COLOR", "RDMA_SIM_PROFILE", "RDMA_SIM_FAULT"] {
             command.env_remove(inherited);
         }
-        command.envs(&self.variables).current_dir(self.scratch());
+        command.env_remove(PROVIDER).envs(&self.variables).current_dir(self.scratch());
         command
     }
 

@@ -54,6 +54,7 @@ mod host;
 mod lab;
 mod outcome;
 mod process;
+mod provider;
 mod record;
 mod release;
 mod rig;

@@ -33,6 +33,7 @@ mod perftesting;
 mod plot;
 mod ports;
 mod probing;
+mod providers;
 mod rig;
 mod short_cuts;
 mod simulator;

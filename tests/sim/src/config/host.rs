@@ -204,7 +204,7 @@ impl Device {
 }
 
 impl Port {
-    pub(super) fn new(id: u32, number: u8) -> Self {
+    pub(crate) fn new(id: u32, number: u8) -> Self {
         Self {
             id,
             number,

@@ -185,3 +185,36 @@ fn read_datagram(request: &mut Request, vector: &[u8], at: &Expected) -> Option<
     request.datagram = Some(Datagram { pd, route, qp: qp & PSN_MASK });
     Some(())
 }
+
+#[test]
+fn a_malformed_descriptor_fails() {
+    let port = Box::leak(Box::new(Port::new(0, 1)));
+    let fate = |provider, words: &[u32]| {
+        let mut slots: Vec<u8> = words.iter().flat_map(|word| word.to_be_bytes()).collect();
+        slots.resize(128, 0);
+        let transport = rdma_sys::ibv_qp_type::IBV_QPT_RC;
+        read_send(&slots, &Expected { provider, index: 5, qp: 7, transport, pd: 1, port }).1
+    };
+    let (mlx4, mlx5) = (Provider::Mlx4, Provider::Mlx5);
+    let failed = Fate::Fail(IBV_WC_LOC_QP_OP_ERR);
+    let cases: [(_, &[u32], _); 12] = [
+        (mlx5, &[0x50a, 0x702, 0, 0, 8, 2, 0, 64], Fate::Send),
+        (mlx5, &[0x50a, 0x705, 0, 0, INLINE_BIT | 60], Fate::Send),
+        (mlx4, &[0x00a, 0x004, 0, 0, INLINE_BIT | 44], Fate::Send),
+        // Another index, queue pair or opcode.
+        (mlx5, &[0x60a, 0x702, 0, 0, 8, 2, 0, 64], failed),
+        (mlx5, &[0x50a, 0x802, 0, 0, 8, 2, 0, 64], failed),
+        (mlx5, &[0x525, 0x702, 0, 0, 8, 2, 0, 64], failed),
+        // A WRITE without its address, and a descriptor longer than its slots.
+        (mlx5, &[0x508, 0x701], failed),
+        (mlx5, &[0x50a, 0x709], failed),
+        // An empty pointer, and inline data that overruns, crosses or stands beside a pointer.
+        (mlx5, &[0x50a, 0x702, 0, 0, 0, 2, 0, 64], failed),
+        (mlx5, &[0x50a, 0x702, 0, 0, INLINE_BIT | 13], failed),
+        (mlx4, &[0x00a, 0x005, 0, 0, INLINE_BIT | 45], failed),
+        (mlx5, &[0x50a, 0x703, 0, 0, 8, 2, 0, 64, INLINE_BIT | 1], failed),
+    ];
+    for (provider, words, expected) in cases {
+        assert!(fate(provider, words) == expected, "{words:x?}");
+    }
+}

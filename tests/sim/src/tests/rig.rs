@@ -205,6 +205,11 @@ impl End {
     }
 }
 
+/// The table of a context's extended operations.
+pub(super) fn verbs(context: *mut ibv_context) -> &'static verbs_context {
+    c!(&*context.byte_sub(std::mem::offset_of!(verbs_context, context)).cast())
+}
+
 pub(super) fn register(pd: *mut ibv_pd, access: u32) -> ibv_mr {
     let buffer = vec![0u64; BUFFER / 8].leak();
     c!(*ibv_reg_mr(pd, buffer.as_mut_ptr().cast(), BUFFER, access as i32))
@@ -233,7 +238,9 @@ pub(super) fn rc_with(change: impl Fn(&mut End, &mut End)) -> (End, End) {
 }
 
 pub(super) fn counter(name: &str) -> u64 {
-    let path = crate::config::config().sysfs.join("class/infiniband/sim0/ports/1").join(name);
+    let config = crate::config::config();
+    let device = &config.host.devices[0].name;
+    let path = config.sysfs.join(format!("class/infiniband/{device}/ports/1/{name}"));
     crate::adapter::with(|adapter| adapter.publish_counters());
     std::fs::read_to_string(path).unwrap().trim().parse().unwrap()
 }

@@ -14,7 +14,7 @@ fn status(op: Op, change: impl Fn(&mut End, &mut End)) -> u32 {
     a.attempt(op, if op.is_atomic() { 8 } else { BUFFER as u32 }, &b)
 }
 
-simulated!(keys_bounds_and_access_are_checked, "roce", "", {
+everywhere!(keys_bounds_and_access_are_checked, "roce", "", {
     let shift = |end: &mut End, by| end.mr.addr = end.mr.addr.wrapping_byte_offset(by);
     assert_eq!(status(Op::Write, |_, _| {}), IBV_WC_SUCCESS);
     assert_eq!(status(Op::Write, |a, _| a.mr.lkey = a.mr.rkey), IBV_WC_LOC_PROT_ERR);
@@ -32,7 +32,7 @@ simulated!(keys_bounds_and_access_are_checked, "roce", "", {
     }
 });
 
-simulated!(a_bad_request_breaks_both_ends, "roce", "", {
+everywhere!(a_bad_request_breaks_both_ends, "roce", "", {
     let (a, b) = rc_with(|_, b| b.mr.rkey += 2);
     b.receive(1, 8);
     a.attempt(Op::Write, 8, &b);
@@ -40,14 +40,14 @@ simulated!(a_bad_request_breaks_both_ends, "roce", "", {
     assert_eq!([b.next().status, a.attempt(Op::Write, 8, &b)], [IBV_WC_WR_FLUSH_ERR; 2]);
 });
 
-simulated!(a_receive_must_be_long_enough, "roce", "", {
+everywhere!(a_receive_must_be_long_enough, "roce", "", {
     let (a, b) = rc();
     b.receive(1, 7);
     assert_eq!(a.attempt(Op::Send, 8, &b), IBV_WC_REM_INV_REQ_ERR);
     assert_eq!(b.next().status, IBV_WC_LOC_LEN_ERR);
 });
 
-simulated!(each_transition_takes_exactly_its_mask, "roce", "", {
+through!(verbs mlx5: each_transition_takes_exactly_its_mask, "roce", "", {
     for mut end in [IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD].map(End::new) {
         end.aim_at(end.number());
         for (state, mask) in end.steps() {
@@ -61,7 +61,7 @@ simulated!(each_transition_takes_exactly_its_mask, "roce", "", {
     }
 });
 
-simulated!(roce_needs_a_source_gid_of_the_same_family, "roce", "", {
+everywhere!(roce_needs_a_source_gid_of_the_same_family, "roce", "", {
     for (global, index, errno) in
         [(0, 3, libc::EINVAL), (1, 5, libc::EINVAL), (1, 9, libc::ENODATA)]
     {
@@ -72,7 +72,7 @@ simulated!(roce_needs_a_source_gid_of_the_same_family, "roce", "", {
     }
 });
 
-simulated!(a_wrong_gid_mtu_psn_or_number_loses_the_packet, "roce", "", {
+everywhere!(a_wrong_gid_mtu_psn_or_number_loses_the_packet, "roce", "", {
     let mistakes: [fn(&mut End); 6] = [
         |end| end.attr.ah_attr.grh.dgid.raw = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 10, 0, 0, 2],
         |end| end.attr.ah_attr.grh.sgid_index = 2,
@@ -88,19 +88,19 @@ simulated!(a_wrong_gid_mtu_psn_or_number_loses_the_packet, "roce", "", {
     assert_eq!(counter("hw_counters/local_ack_timeout_err"), 7 * 8);
 });
 
-simulated!(a_wrong_lid_or_partition_loses_the_packet, "infiniband", "", {
+everywhere!(a_wrong_lid_or_partition_loses_the_packet, "infiniband", "", {
     assert_eq!(status(Op::Write, |_, _| {}), IBV_WC_SUCCESS);
     assert_eq!(status(Op::Write, |a, _| a.attr.ah_attr.dlid += 1), IBV_WC_RETRY_EXC_ERR);
     assert_eq!(status(Op::Write, |_, b| b.attr.ah_attr.dlid += 1), IBV_WC_RETRY_EXC_ERR);
     assert_eq!(status(Op::Write, |a, _| a.attr.pkey_index = 1), IBV_WC_RETRY_EXC_ERR);
 });
 
-simulated!(a_path_mtu_above_the_ports_passes_only_small_packets, "roce mtu=512", "", {
+everywhere!(a_path_mtu_above_the_ports_passes_only_small_packets, "roce mtu=512", "", {
     let (a, b) = rc();
     assert_eq!([512, 513].map(|bytes| a.attempt(Op::Write, bytes, &b)), [0, IBV_WC_RETRY_EXC_ERR]);
 });
 
-simulated!(a_datagram_needs_its_key_a_receive_and_to_fit, "roce", "", {
+everywhere!(a_datagram_needs_its_key_a_receive_and_to_fit, "roce", "", {
     let (a, b) = pair(IBV_QPT_UD);
     let mut wrong_key = a.request(0, Op::Send, 8, &b);
     wrong_key.wr.ud.remote_qkey = QKEY + 1;
@@ -136,7 +136,7 @@ fn send_slots_are_freed_only_by_polling() {
 simulated!(send_slots_are_held, "roce", "", send_slots_are_freed_only_by_polling());
 simulated!(the_sink_holds_send_slots, "sink", "", send_slots_are_freed_only_by_polling());
 
-simulated!(receive_slots_are_held, "roce", "", {
+everywhere!(receive_slots_are_held, "roce", "", {
     let (a, b) = rc();
     (0..DEPTH).for_each(|id| assert_eq!(b.receive(id.into(), 8), 0));
     a.attempt(Op::Send, 8, &b);
@@ -167,7 +167,7 @@ simulated!(a_cq_overruns_at_its_size, "roce", "", {
     assert_eq!(overrun(), (vec![0, 1, 2, 3], events));
 });
 
-simulated!(rnr_retries_are_counted, "roce", "", {
+everywhere!(rnr_retries_are_counted, "roce", "", {
     assert_eq!(status(Op::Send, |a, _| a.attr.rnr_retry = 6), IBV_WC_RNR_RETRY_EXC_ERR);
     assert_eq!(counter("hw_counters/rnr_nak_retry_err"), 7);
     let (a, b) = rc();
@@ -188,7 +188,7 @@ pub(super) fn flushed() -> Vec<u64> {
     a.drain()
 }
 
-simulated!(all_work_is_flushed, "roce", "", assert_eq!(flushed(), [0, 1, 2, 3]));
+everywhere!(all_work_is_flushed, "roce", "", assert_eq!(flushed(), [0, 1, 2, 3]));
 
 /// The events for: no arming; one arming and two completions; and on a solicited-only CQ an
 /// unsolicited receive, a solicited one and an error.
@@ -212,9 +212,9 @@ pub(super) fn notifications() -> [usize; 5] {
     [unarmed, armed, unsolicited, solicited, b.notifications()]
 }
 
-simulated!(one_arming_gives_one_event, "roce", "", assert_eq!(notifications(), [0, 1, 0, 1, 1]));
+everywhere!(one_arming_gives_one_event, "roce", "", assert_eq!(notifications(), [0, 1, 0, 1, 1]));
 
-simulated!(what_is_in_use_cannot_be_destroyed, "roce", "", {
+everywhere!(what_is_in_use_cannot_be_destroyed, "roce", "", {
     let end = End::new(IBV_QPT_RC);
     let results =
         c!([ibv_destroy_cq(end.cq), ibv_destroy_comp_channel(end.channel), ibv_dealloc_pd(end.pd)]);

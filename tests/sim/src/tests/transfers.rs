@@ -39,14 +39,14 @@ fn moves_bytes(transport: u32, ops: &[Op]) {
     }
 }
 
-simulated!(rc_moves_bytes, "roce", "", moves_bytes(IBV_QPT_RC, &Op::ALL[..5]));
-simulated!(uc_moves_bytes, "infiniband", "", moves_bytes(IBV_QPT_UC, &Op::ALL[..4]));
-simulated!(retransmission_loses_nothing, "roce", "retransmit=3", {
+everywhere!(rc_moves_bytes, "roce", "", moves_bytes(IBV_QPT_RC, &Op::ALL[..5]));
+everywhere!(uc_moves_bytes, "infiniband", "", moves_bytes(IBV_QPT_UC, &Op::ALL[..4]));
+everywhere!(retransmission_loses_nothing, "roce", "retransmit=3", {
     moves_bytes(IBV_QPT_RC, &Op::ALL[..5]);
     assert_eq!(counter("hw_counters/packet_seq_err"), 6);
 });
 
-simulated!(atomics_return_the_old_value, "roce", "", {
+everywhere!(atomics_return_the_old_value, "roce", "", {
     let (a, b) = rc();
     for (op, old, new) in [(Op::CompareSwap, 0, 0), (Op::FetchAdd, 0, 5), (Op::CompareSwap, 5, 9)] {
         assert_eq!(a.attempt(op, 8, &b), IBV_WC_SUCCESS);
@@ -54,7 +54,7 @@ simulated!(atomics_return_the_old_value, "roce", "", {
     }
 });
 
-simulated!(a_datagram_follows_its_header, "roce", "", {
+everywhere!(a_datagram_follows_its_header, "roce", "", {
     let (a, b) = pair(IBV_QPT_UD);
     a.bytes().fill(7);
     b.receive(1, 4136);
@@ -64,7 +64,7 @@ simulated!(a_datagram_follows_its_header, "roce", "", {
     assert_eq!(b.bytes()[36..42], [10, 0, 0, 1, 7, 7]);
 });
 
-simulated!(each_member_of_a_group_gets_one_copy, "infiniband", "", {
+everywhere!(each_member_of_a_group_gets_one_copy, "infiniband", "", {
     let ((mut a, b), (c, d)) = (pair(IBV_QPT_UD), pair(IBV_QPT_UD));
     let group = ibv_gid { raw: [0xff; 16] };
     for member in [&b, &c, &c, &d] {
@@ -86,7 +86,7 @@ pub(super) fn with_srq(init: &mut ibv_qp_init_attr_ex) {
         c!(ibv_create_srq(init.pd, &mut ibv_srq_init_attr { srq_context: init.qp_context, attr }));
 }
 
-simulated!(an_srq_keeps_its_receives_when_a_queue_pair_fails, "roce", "", {
+everywhere!(an_srq_keeps_its_receives_when_a_queue_pair_fails, "roce", "", {
     let (a, mut b) = join(End::new(IBV_QPT_RC), End::with(IBV_QPT_RC, 64, with_srq), |_, _| {});
     assert_eq!([b.receive(1, 8), b.receive(2, 8)], [0, 0]);
     a.attempt(Op::Send, 8, &b);
@@ -98,10 +98,7 @@ simulated!(an_srq_keeps_its_receives_when_a_queue_pair_fails, "roce", "", {
 /// Posts two WRITEs through `ibv_wr_*`, and polls them through `ibv_start_poll`.
 fn extended_calls() -> (End, End) {
     let (mut a, b) = (End::new(IBV_QPT_RC), End::new(IBV_QPT_RC));
-    let verbs = c!(&*a
-        .context
-        .byte_sub(std::mem::offset_of!(verbs_context, context))
-        .cast::<verbs_context>());
+    let verbs = verbs(a.context);
     let cq =
         c!(verbs.create_cq_ex.unwrap()(a.context, &mut ibv_cq_init_attr_ex { cqe: 8, ..blank() }));
     let (send_cq, recv_cq, pd, cap) = (cq.cast(), a.cq, a.pd, a.cap);
@@ -120,7 +117,7 @@ fn extended_calls() -> (End, End) {
         }
         c!(ibv_wr_complete(qp))
     };
-    assert_eq!([batch(u64::from(DEPTH) + 1), batch(2)], [libc::ENOMEM, 0]);
+    assert_eq!([batch(u64::from(init.cap.max_send_wr) + 1), batch(2)], [libc::ENOMEM, 0]);
     let first = c!((ibv_start_poll(cq, &mut ibv_poll_cq_attr { comp_mask: 0 }), (*cq).wr_id));
     assert_eq!([first, c!((ibv_next_poll(cq), (*cq).wr_id))], [(0, 0), (0, 1)]);
     assert_eq!(c!(ibv_wc_read_opcode(cq)), ibv_wc_opcode::IBV_WC_RDMA_WRITE);
@@ -129,18 +126,18 @@ fn extended_calls() -> (End, End) {
     (a, b)
 }
 
-simulated!(a_batch_is_posted_whole_or_not_at_all, "roce", "", {
+through!(verbs mlx5: a_batch_is_posted_whole_or_not_at_all, "roce", "", {
     assert_eq!(extended_calls().1.bytes()[..3], [0, 1, 0]);
 });
 
-simulated!(the_sink_counts_a_batch_and_moves_nothing, "sink", "", {
+through!(verbs mlx5: the_sink_counts_a_batch_and_moves_nothing, "sink", "", {
     let (a, b) = extended_calls();
     c!(ibv_destroy_qp(a.qp));
     assert_eq!(b.bytes()[..3], [0; 3]);
     assert_eq!(["counters/port_xmit_packets", "counters/port_xmit_data"].map(counter), [2, 2]);
 });
 
-simulated!(the_sink_completes_a_receive_with_its_length, "sink", "", {
+everywhere!(the_sink_completes_a_receive_with_its_length, "sink", "", {
     for end in [End::new(IBV_QPT_RC), End::with(IBV_QPT_RC, 64, with_srq)] {
         let (end, _) = join(end, End::new(IBV_QPT_RC), |_, _| {});
         end.arm(false);
@@ -151,7 +148,7 @@ simulated!(the_sink_completes_a_receive_with_its_length, "sink", "", {
     }
 });
 
-simulated!(the_sink_takes_any_request_and_can_signal_all, "sink", "", {
+everywhere!(the_sink_takes_any_request_and_can_signal_all, "sink", "", {
     let all = End::with(IBV_QPT_RC, 64, |init| init.sq_sig_all = 1);
     let (a, b) = join(all, End::new(IBV_QPT_RC), |_, _| {});
     for (end, completions) in [(&a, &[0, 1, 2][..]), (&b, &[2])] {
@@ -164,7 +161,7 @@ simulated!(the_sink_takes_any_request_and_can_signal_all, "sink", "", {
     assert_eq!(["counters/port_xmit_packets", "counters/port_xmit_data"].map(counter), [6, 8]);
 });
 
-simulated!(counters_count_packets_and_words, "roce", "", {
+everywhere!(counters_count_packets_and_words, "roce", "", {
     let (a, b) = rc();
     a.attempt(Op::Write, 4100, &b);
     assert_eq!(["counters/port_xmit_packets", "counters/port_rcv_data"].map(counter), [5, 1025]);
@@ -176,15 +173,15 @@ fn takes_at_least(milliseconds: u64, op: Op, length: u32) {
     assert!(start.elapsed() >= Duration::from_millis(milliseconds));
 }
 
-simulated!(a_delay_is_kept_both_ways, "roce delay=20ms", "", takes_at_least(40, Op::Write, 1));
-simulated!(a_send_rate_is_kept, "roce send_rate=0.04", "", takes_at_least(50, Op::Write, 250_000));
-simulated!(
+everywhere!(a_delay_is_kept_both_ways, "roce delay=20ms", "", takes_at_least(40, Op::Write, 1));
+everywhere!(a_send_rate_is_kept, "roce send_rate=0.04", "", takes_at_least(50, Op::Write, 250_000));
+everywhere!(
     a_receive_rate_is_kept,
     "roce receive_rate=0.04",
     "",
     takes_at_least(50, Op::Read, 250_000)
 );
-simulated!(a_pair_is_slow, "roce; pair 1 1 rate=0.04", "", takes_at_least(50, Op::Write, 250_000));
+everywhere!(a_pair_is_slow, "roce; pair 1 1 rate=0.04", "", takes_at_least(50, Op::Write, 250_000));
 
 /// The last byte that arrives of an inline WRITE whose source is spoilt right after the post.
 pub(super) fn last_inline_byte(length: u32) -> u8 {
@@ -196,4 +193,4 @@ pub(super) fn last_inline_byte(length: u32) -> u8 {
     b.bytes()[length as usize - 1]
 }
 
-simulated!(inline_data_is_copied_at_the_post, "roce", "", assert_eq!(last_inline_byte(128), 2));
+everywhere!(inline_data_is_copied_at_the_post, "roce", "", assert_eq!(last_inline_byte(128), 2));
