@@ -34,6 +34,7 @@ mod plot;
 mod ports;
 mod probing;
 mod providers;
+mod providers_cm;
 mod rig;
 mod short_cuts;
 mod simulator;

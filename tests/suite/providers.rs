@@ -24,9 +24,6 @@ fn cells() -> Vec<String> {
     for row in table.lines().filter(|row| row.starts_with("\\-") && !row.contains("hugepages")) {
         let row = row.replace("\\-", "-");
         let (options, cells) = row.split_once('\t').unwrap();
-        if options == "-R" {
-            continue;
-        }
         for (tool, _) in tools().zip(cells.split('\t')).filter(|(_, cell)| *cell != "no") {
             let size = if tool.contains("atomic") { "" } else { "-s 200" };
             // The tools refuse --verify with these.
@@ -47,6 +44,7 @@ fn check_cells(rig: &mut Rig, step: usize) {
     for (start, (provider, link)) in set_ups.enumerate() {
         if rig.provider(provider) {
             let lines = cells().into_iter().skip(start % step).step_by(step);
+            // The tools bind by GID to join an InfiniBand group, which the kernel refuses.
             let lines = lines.filter(|line| link == "roce" || !line.contains("--mcg"));
             cases.extend(lines.map(|line| (provider, link, line)));
         }

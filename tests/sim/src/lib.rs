@@ -3,7 +3,8 @@
 //! `symbols` and `system` are the C interface. They lead to one of two front ends: `verbs` stands
 //! in for libibverbs, and `provider` for the kernel and the rings beneath the real one. Both drive
 //! this process's `adapter`, which reaches other processes through the `fabric`. `verbs` may use
-//! the `sink` instead. `config` says what the host has and what is broken.
+//! the `sink` instead. `cm` stands in for the kernel beneath the real librdmacm. `config` says what
+//! the host has and what is broken.
 
 /// A function as an entry in a C table, whose type names C's structs in place of our handles.
 macro_rules! operation {
@@ -17,14 +18,17 @@ macro_rules! operation {
 }
 
 mod adapter;
+mod cm;
 mod config;
 mod events;
 mod fabric;
+mod interfaces;
 mod os;
 mod pipe;
 mod plain;
 mod provider;
 mod sink;
+mod socket_address;
 mod symbols;
 mod system;
 #[cfg(test)]

@@ -80,9 +80,19 @@ pub(crate) fn eventfd() -> Result<File, Errno> {
     if fd < 0 { Err(errno()) } else { Ok(unsafe { File::from_raw_fd(fd) }) }
 }
 
-pub(crate) fn is_nonblocking(file: &File) -> bool {
+pub(crate) fn is_nonblocking(file: &impl AsRawFd) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETFL) & libc::O_NONBLOCK != 0 }
+}
+
+/// The file system and the inode of what a descriptor is open to.
+pub(crate) fn identity(fd: c_int) -> Option<(u64, u64)> {
+    // SAFETY: zeroes are a valid `stat`, which is writable. libc's `fstat` would be our own.
+    unsafe {
+        let mut found: libc::stat = mem::zeroed();
+        (libc::syscall(libc::SYS_fstat, fd, &mut found) == 0)
+            .then_some((found.st_dev, found.st_ino))
+    }
 }
 
 /// Makes a named pipe that only this user can open.
@@ -106,7 +116,7 @@ pub(crate) fn grow_pipe(pipe: &File) -> bool {
     }
 }
 
-pub(crate) fn wait_readable(file: &File) {
+pub(crate) fn wait_readable(file: &impl AsRawFd) {
     let mut entry = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: `entry` is an array of one.
     unsafe { libc::poll(&mut entry, 1, -1) };

@@ -38,6 +38,12 @@ impl Pipe {
         ends
     }
 
+    /// Another's pipe, while its owner lives.
+    pub(crate) fn reach(path: &Path) -> Option<Self> {
+        // Opening it only for writing needs a reader. Being one too avoids SIGPIPE afterwards.
+        open(path, false, true).and_then(|_| open(path, true, true)).ok().map(Self)
+    }
+
     /// Says whether there was room.
     pub(crate) fn send(&self, record: &[u8]) -> bool {
         let write = || (&self.0).write(record).is_ok();

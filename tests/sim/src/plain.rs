@@ -12,6 +12,7 @@ plain! {
     ibv_device verbs_context ibv_device_attr ibv_device_attr_ex ibv_port_attr ibv_cq_ex ibv_qp_ex
     ibv_qp_attr ibv_qp_init_attr_ex ibv_cq_init_attr_ex ibv_srq ibv_ah_attr
 }
+impl Plain for libc::ifaddrs {}
 impl Plain for u32 {}
 impl Plain for u64 {}
 
@@ -42,3 +43,13 @@ pub(crate) fn copy_out<T>(value: &T, into: *mut c_void, bytes: usize) {
 pub(crate) fn set_text(array: &mut [c_char], text: &[u8]) {
     array.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte as c_char);
 }
+
+/// Declares structs of the kernel's interface, which are all plain.
+macro_rules! structs {
+    ($($name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {$(
+        #[repr(C)]
+        pub(super) struct $name { $(pub $field: $kind),* }
+        impl $crate::plain::Plain for $name {}
+    )*};
+}
+pub(crate) use structs;

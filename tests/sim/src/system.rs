@@ -6,8 +6,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 
-use crate::config::{Device, config};
-use crate::{Errno, adapter, os, provider};
+use crate::config::{Device, Node, config};
+use crate::work::array;
+use crate::{Errno, adapter, cm, interfaces, os, provider};
 
 /// Keeps the counters exact however a process chooses to end.
 #[unsafe(no_mangle)]
@@ -16,26 +17,32 @@ extern "C" fn _exit(status: c_int) -> ! {
     os::exit_now(status)
 }
 
-enum Node {
-    Missing,
+/// What is at a path in /dev/infiniband.
+enum Found {
+    Nothing,
     Verbs(&'static Device),
+    RdmaCm,
 }
 
-/// What a path names, if it is among the devices' nodes.
-fn node(path: *const c_char) -> Option<Node> {
+/// `None` for a path that is not one of the nodes'.
+fn node(path: *const c_char) -> Option<Found> {
     // SAFETY: a path that is not null is a C string.
     let text = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_str().ok())??;
-    let index = text.strip_prefix("/dev/infiniband/uverbs")?;
+    let name = text.strip_prefix("/dev/infiniband/")?;
     let host = &config().host;
-    let device = index.parse().ok().and_then(|index: usize| host.devices.get(index));
-    Some(device.filter(|_| host.has_nodes).map_or(Node::Missing, Node::Verbs))
+    if name == "rdma_cm" {
+        return Some(if host.has_rdma_cm { Found::RdmaCm } else { Found::Nothing });
+    }
+    let index = name.strip_prefix("uverbs")?.parse().ok();
+    let device = index.and_then(|index: usize| host.devices.get(index));
+    Some(device.filter(|device| device.node == Node::Present).map_or(Found::Nothing, Found::Verbs))
 }
 
 /// Has /dev/null stand for a device's node, and nothing for a node that is missing.
 fn redirect(path: *const c_char) -> *const c_char {
     match node(path) {
         None => path,
-        Some(Node::Missing) => c"/proc/self/no-such-node".as_ptr(),
+        Some(Found::Nothing) => c"/proc/self/no-such-node".as_ptr(),
         Some(_) => c"/dev/null".as_ptr(),
     }
 }
@@ -76,7 +83,8 @@ extern "C" fn access(path: *const c_char, mode: c_int) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
     match node(path) {
-        Some(Node::Verbs(device)) if has_provider() => minus_one_on_error(provider::open(device)),
+        Some(Found::Verbs(device)) if has_provider() => minus_one_on_error(provider::open(device)),
+        Some(Found::RdmaCm) => minus_one_on_error(cm::open()),
         // SAFETY: the kernel checks the caller's pointer.
         _ => unsafe { libc::openat(libc::AT_FDCWD, redirect(path), flags, mode) },
     }
@@ -125,4 +133,64 @@ extern "C" fn mmap(
         return map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
     }
     mapped
+}
+
+/// librdmacm insists that its node be a character device, and here it is a pipe.
+#[unsafe(no_mangle)]
+extern "C" fn fstat(fd: c_int, into: *mut libc::stat) -> c_int {
+    // SAFETY: the kernel checks the caller's pointer, and has filled it if it returns zero.
+    unsafe {
+        let result = libc::syscall(libc::SYS_fstat, fd, into) as c_int;
+        if result == 0 && (*into).st_mode & libc::S_IFMT == libc::S_IFIFO && cm::is_channel(fd) {
+            (*into).st_mode ^= libc::S_IFIFO ^ libc::S_IFCHR;
+        }
+        result
+    }
+}
+
+/// The same, for a library that was built against a glibc before 2.33.
+#[unsafe(no_mangle)]
+extern "C" fn __fxstat(_version: c_int, fd: c_int, into: *mut libc::stat) -> c_int {
+    fstat(fd, into)
+}
+
+unsafe extern "C" {
+    /// glibc's `write`, under the other name that it has.
+    fn __write(fd: c_int, bytes: *const u8, count: usize) -> isize;
+}
+
+/// rdma_cm takes its commands by `write`. A channel is open only for reading, which gives it away.
+#[unsafe(no_mangle)]
+extern "C" fn write(fd: c_int, bytes: *const u8, count: usize) -> isize {
+    // SAFETY: the kernel checks the caller's pointer.
+    let written = unsafe { __write(fd, bytes, count) };
+    if written >= 0 || os::errno() != libc::EBADF || !cm::is_channel(fd) {
+        return written;
+    }
+    // SAFETY: the program passes a command of that length, with room for the answer that it names.
+    let result = unsafe { cm::command(fd, array(bytes, count)) };
+    minus_one_on_error(result.map(|()| count as c_int)) as isize
+}
+
+/// Lists the host's interfaces after this machine's own. glibc frees its list as one block, and
+/// so leaves the others alone.
+#[unsafe(no_mangle)]
+extern "C" fn getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int {
+    // SAFETY: the name is a C string.
+    let real = unsafe { libc::dlsym(libc::RTLD_NEXT, c"getifaddrs".as_ptr()) };
+    let real: extern "C" fn(*mut *mut libc::ifaddrs) -> c_int = operation!(real);
+    if real(list) != 0 {
+        return -1;
+    }
+    // SAFETY: glibc has made a list there.
+    unsafe {
+        let mut link = *list;
+        while let Some(entry) = link.as_mut() {
+            link = entry.ifa_next;
+            if link.is_null() {
+                entry.ifa_next = interfaces::list();
+            }
+        }
+    }
+    0
 }

@@ -9,11 +9,9 @@ use rdma_sys::{
 };
 
 use super::{Qp, port_state};
-use crate::config::{Device, GID_TABLE_LENGTH, Gid, Port};
+use crate::config::{Device, GID_TABLE_LENGTH, Gid, Interface, Port};
 use crate::plain::{blank, set_text};
 use crate::{Errno, os, require};
-
-const LOOPBACK_INTERFACE: u32 = 1;
 
 pub(crate) fn device(device: &Device) -> ibv_device_attr {
     const PLENTY: c_int = 1 << 24;
@@ -62,7 +60,7 @@ pub(crate) fn port(device: &Device, port: &Port) -> ibv_port_attr {
         state,
         max_mtu: ibv_mtu::IBV_MTU_4096,
         active_mtu: port.mtu.ilog2() - 7,
-        gid_tbl_len: GID_TABLE_LENGTH as c_int,
+        gid_tbl_len: if port.iwarp { 1 } else { GID_TABLE_LENGTH as c_int },
         max_msg_sz: device.max_msg,
         pkey_tbl_len: port.pkeys().len() as u16,
         lid: port.lid(),
@@ -72,7 +70,7 @@ pub(crate) fn port(device: &Device, port: &Port) -> ibv_port_attr {
         active_speed: port.speed_code.min(128) as u8,
         phys_state: if state == IBV_PORT_DOWN { disabled } else { link_up },
         link_layer: if port.ethernet { ethernet } else { infiniband },
-        flags: u8::from(port.ethernet) * GRH_REQUIRED,
+        flags: u8::from(port.ethernet && !port.iwarp) * GRH_REQUIRED,
         ..blank()
     }
 }
@@ -88,7 +86,11 @@ pub(crate) fn gid_entry(port: &Port, gid: &Gid) -> ibv_gid_entry {
         gid_index: gid.index,
         port_num: port.number.into(),
         gid_type: gid.kind as u32,
-        ndev_ifindex: u32::from(port.ethernet) * LOOPBACK_INTERFACE,
+        ndev_ifindex: match (port.ethernet, gid.foreign) {
+            (false, _) => 0,
+            (true, false) => Interface::INDEX,
+            (true, true) => Interface::FOREIGN_INDEX,
+        },
     }
 }
 

@@ -13,8 +13,8 @@ use crate::{Errno, os, require};
 
 pub(super) const LOCAL_READ: u32 = 0;
 pub(super) const LOCAL_WRITE: u32 = ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0;
-const REMOTE_WRITE: u32 = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
-const REMOTE_READ: u32 = ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
+pub(super) const REMOTE_WRITE: u32 = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
+pub(super) const REMOTE_READ: u32 = ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
 const REMOTE_ATOMIC: u32 = ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC.0;
 const REMOTE: u32 = REMOTE_WRITE | REMOTE_READ | REMOTE_ATOMIC;
 const HUGETLB: u32 = ibv_access_flags::IBV_ACCESS_HUGETLB.0;
@@ -97,6 +97,12 @@ impl Regions {
 
     pub(super) fn allow(&self, pd: Id, sges: &[ibv_sge], access: u32) -> bool {
         sges.iter().all(|sge| sge.length == 0 || self.resolve(pd, sge, access).is_some())
+    }
+
+    /// Whether the far end may write to the memory that these local keys name.
+    pub(super) fn allow_far_writes(&self, pd: Id, sges: &[ibv_sge]) -> bool {
+        let by_rkey = |sge: &ibv_sge| ibv_sge { lkey: sge.lkey ^ 1, ..*sge };
+        sges.iter().all(|sge| self.allow(pd, &[by_rkey(sge)], REMOTE_WRITE))
     }
 
     /// Visits the pieces of `sges` from `offset`, for `length` bytes.

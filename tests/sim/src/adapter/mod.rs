@@ -7,6 +7,7 @@ mod cq;
 pub(crate) mod describe;
 mod engine;
 mod fetched;
+mod iwarp;
 mod memory;
 mod modify;
 mod post;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) use cq::{Cq, CqRing};
 pub(crate) use engine::{await_entry, leave_fabric, poll, send, with};
+pub(crate) use iwarp::Stream;
 pub(crate) use memory::Region;
 pub(crate) use post::{Datagram, Fate, Request};
 pub(crate) use qp::{Qp, QpSetup, grant};
@@ -50,7 +52,7 @@ pub(crate) fn is_dead() -> bool {
 }
 
 /// Whether a port passes packets whose payload is `bytes`.
-fn carries(port: &Port, bytes: u32) -> bool {
+pub(crate) fn carries(port: &Port, bytes: u32) -> bool {
     let too_large = |limit| u64::from(bytes) > limit;
     port.state == IBV_PORT_ACTIVE
         && bytes <= port.mtu
@@ -93,7 +95,8 @@ pub(crate) struct Core {
     last_id: Id,
     /// How many objects depend on each one.
     users: BTreeMap<Id, u32>,
-    qps_per_device: BTreeMap<u64, u32>,
+    /// By the device's first port.
+    qps_per_device: BTreeMap<u32, u32>,
 }
 
 impl Adapter {

@@ -6,7 +6,9 @@ use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UD};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
 
 use super::{Core, Qp};
+use crate::config::{Fault, Provider, config, fault};
 use crate::fabric::{PSN_MASK, Route};
+use crate::plain::blank;
 use crate::{Errno, require};
 
 macro_rules! masks {
@@ -62,6 +64,9 @@ impl Qp {
     ) -> Result<(), Errno> {
         let has = |flag| mask & flag != 0;
         let state = if has(STATE) { new.qp_state } else { self.attr.qp_state };
+        if self.port.iwarp {
+            return self.modify_stream(core, state);
+        }
         let rules = rules(self.setup.transport, self.attr.qp_state, state);
         let (required, optional) = rules.ok_or(libc::EINVAL)?;
         require(mask & !(STATE | optional) == required, libc::EINVAL)?;
@@ -96,8 +101,20 @@ impl Qp {
     /// The attributes as the driver reports them.
     pub(crate) fn query(&self) -> ibv_qp_attr {
         // SAFETY: the struct is plain data.
-        let now = unsafe { std::ptr::read(&self.attr) };
-        ibv_qp_attr { cur_qp_state: now.qp_state, ..now }
+        let mut now = unsafe { std::ptr::read(&self.attr) };
+        now.cur_qp_state = now.qp_state;
+        // mlx5 keeps RoCE's SL as a priority, which it does not read back.
+        let is_mlx5 = config().host.provider == Some(Provider::Mlx5);
+        if fault(Fault::QuerySlZero) || is_mlx5 && self.port.ethernet {
+            now.ah_attr.sl = 0;
+        }
+        if fault(Fault::QueryClassShifted) {
+            now.ah_attr.grh.traffic_class >>= 2;
+        }
+        if fault(Fault::QueryBlank) {
+            now.ah_attr = blank();
+        }
+        now
     }
 
     /// From here on `rq_psn` and `sq_psn` advance with the traffic.

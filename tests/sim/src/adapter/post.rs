@@ -102,6 +102,7 @@ impl Qp {
     /// Whether the queue pair's transport and device have an operation.
     pub(crate) fn supports(setup: &super::QpSetup, op: Op) -> bool {
         match setup.transport {
+            IBV_QPT_RC if setup.device.is_iwarp() => !op.is_atomic() && !op.has_immediate(),
             IBV_QPT_RC => !op.is_atomic() || setup.device.atomics,
             IBV_QPT_UC => !op.fetches(),
             _ => op.is_send(),
@@ -130,7 +131,7 @@ impl Qp {
         if fault(Fault::InlineAny) { granted.min(self.setup.device.max_inline) } else { granted }
     }
 
-    /// Posts all of `requests` or none.
+    /// Posts all of `requests` or none. Only `ibv_wr_complete` gives more than one.
     pub(crate) fn post_sends(
         &mut self,
         core: &mut Core,
@@ -138,10 +139,16 @@ impl Qp {
     ) -> Result<(), Errno> {
         requests.iter().try_for_each(|request| self.check(request))?;
         require(self.has_slots(requests.len()) || fault(Fault::SqOverwrite), libc::ENOMEM)?;
+        let fate_of_list = match requests.len() {
+            2.. if fault(Fault::WrListError) => Some(Fate::Fail(IBV_WC_LOC_QP_OP_ERR)),
+            2.. if fault(Fault::WrListStall) => Some(Fate::Stall),
+            _ => None,
+        };
         for request in requests.iter_mut().map(std::mem::take) {
             if self.has_slots(1) {
                 self.rally.note(request.op, true);
-                let work = self.accept(core, request);
+                let mut work = self.accept(core, request);
+                work.fate = fate_of_list.unwrap_or(work.fate);
                 self.requester.queue.push_back(work);
             } else if let Some(oldest) = self.requester.queue.front_mut() {
                 oldest.request.id = request.id;

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use rdma_sys::ibv_event_type::{IBV_EVENT_DEVICE_FATAL, IBV_EVENT_PORT_ERR};
 
 use super::{Adapter, Core, DEVICES_DIED, PORTS_WENT_DOWN};
-use crate::config::{Fault, Port, faults};
+use crate::config::{Counter, Fault, Port, faults};
 use crate::events::Event;
-use crate::fabric::{Counter, Endpoint, Kind, Packet, Route};
+use crate::fabric::{Endpoint, Kind, Packet, Route};
 use crate::os::{self, MILLISECOND, NEVER, Nanos};
 
 const ROUNDS: usize = 4;

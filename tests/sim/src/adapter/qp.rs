@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_FATAL, IBV_EVENT_QP_LAST_WQE_REACHED};
-use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET};
+use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RESET};
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 use rdma_sys::ibv_wc_status::IBV_WC_WR_FLUSH_ERR;
 use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
@@ -63,6 +63,7 @@ pub(crate) struct Qp {
 pub(crate) fn grant(setup: &QpSetup) -> Result<ibv_qp_cap, Errno> {
     let (device, mut cap) = (setup.device, setup.cap);
     require([IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD].contains(&setup.transport), libc::EOPNOTSUPP)?;
+    require(setup.transport == IBV_QPT_RC || !device.is_iwarp(), libc::EOPNOTSUPP)?;
     if setup.srq.is_some() {
         require(setup.transport != IBV_QPT_UC, libc::EINVAL)?;
         (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
@@ -110,7 +111,7 @@ impl Adapter {
             self.start_engine()?;
         }
         let core = &mut self.core;
-        let count = core.qps_per_device.entry(setup.device.guid()).or_default();
+        let count = core.qps_per_device.entry(setup.device.ports[0].id).or_default();
         require(*count < setup.device.max_qp, libc::ENOMEM)?;
         *count += 1;
         setup.dependencies().for_each(|id| core.hold(id));
@@ -121,7 +122,7 @@ impl Adapter {
             id
         });
         let number = core.wire.switch.new_qp_number();
-        let qp = Qp {
+        let mut qp = Qp {
             number,
             attr: ibv_qp_attr { cap: setup.cap, ..blank() },
             port: &setup.device.ports[0],
@@ -136,6 +137,10 @@ impl Adapter {
             rally: Rally::default(),
             sunk: None,
         };
+        // An iWARP queue pair starts idle, and takes receives.
+        if qp.port.iwarp {
+            qp.attr.qp_state = IBV_QPS_INIT;
+        }
         self.qps.insert(number, Box::new(qp));
         Ok(number)
     }
@@ -146,7 +151,7 @@ impl Adapter {
         qp.reset(core);
         qp.count_sunk_work(core);
         qp.setup.dependencies().for_each(|id| core.release(id));
-        core.qps_per_device.entry(qp.setup.device.guid()).and_modify(|count| *count -= 1);
+        core.qps_per_device.entry(qp.setup.device.ports[0].id).and_modify(|count| *count -= 1);
         if qp.setup.srq.is_none() {
             core.receive_queues.remove(&qp.receive_queue);
         }

@@ -15,8 +15,8 @@ use super::memory::{LOCAL_READ, LOCAL_WRITE};
 use super::post::{Fate, Work};
 use super::progress::Turn;
 use super::{Core, Qp, carries};
-use crate::config::{Fault, fault, faults};
-use crate::fabric::{Counter, Endpoint, Kind, MAX_PAYLOAD, PSN_MASK, Packet, ProcessId};
+use crate::config::{Counter, Fault, fault, faults};
+use crate::fabric::{Endpoint, Kind, MAX_PAYLOAD, PSN_MASK, Packet, ProcessId};
 use crate::os::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use crate::work::{Completion, FENCE, INLINE, SIGNALED, SOLICITED};
 
@@ -104,13 +104,19 @@ impl Qp {
         let work = &mut self.requester.queue[self.requester.sent];
         if !std::mem::replace(&mut work.started, true) {
             faults().count_message();
-            let access = if work.request.op.fetches() { LOCAL_WRITE } else { LOCAL_READ };
+            if faults().strikes(Fault::Congestion) {
+                core.counters.note(self.port, Counter::CongestionHeard);
+            }
+            let (pd, sges) = (self.setup.pd, &work.request.sges);
+            let is_allowed = || match work.request.op.fetches() {
+                // On iWARP the answer to a READ is a WRITE into the requester's buffer.
+                true if self.port.iwarp => core.regions.allow_far_writes(pd, sges),
+                true => core.regions.allow(pd, sges, LOCAL_WRITE),
+                false => core.regions.allow(pd, sges, LOCAL_READ),
+            };
             if let Some(status) = faults().once(Fault::ErrorCompletion) {
                 work.fate = Fate::Fail(status as u32);
-            } else if work.request.flags & INLINE == 0
-                && work.fate == Fate::Send
-                && !core.regions.allow(self.setup.pd, &work.request.sges, access)
-            {
+            } else if work.request.flags & INLINE == 0 && work.fate == Fate::Send && !is_allowed() {
                 work.fate = Fate::Fail(IBV_WC_LOC_PROT_ERR);
             }
         }

@@ -17,8 +17,8 @@ use super::memory::{LOCAL_WRITE, remote_access, target};
 use super::progress::Turn;
 use super::receive::Receive;
 use super::{Core, Qp, carries};
-use crate::config::{Fault, faults};
-use crate::fabric::{Counter, Kind, MAX_PAYLOAD, PSN_MASK, Packet};
+use crate::config::{Counter, Fault, faults};
+use crate::fabric::{Kind, MAX_PAYLOAD, PSN_MASK, Packet};
 use crate::os::Nanos;
 use crate::work::{Completion, Op, total_length};
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::profile::{number, scaled};
+use super::values::{number, scaled};
 use crate::{Errno, os};
 
 /// What a fault takes after `=`, with its default.
@@ -37,6 +37,8 @@ faults! {
     NoSm "no-sm" Nothing,
     DeadGid "dead-gid" Range(0, u64::MAX),
     PcieSlow "pcie-slow" Nothing,
+    PcieUplinkSlow "pcie-uplink-slow" Nothing,
+    NoRdmaCm "no-rdma-cm" Nothing,
     Memlock "memlock" Nothing,
     Fail "fail" Verb,
     Hang "hang" Verb,
@@ -97,6 +99,14 @@ faults! {
     FlipBit "flip-bit" Every(100),
     Loss "loss" Share(10_000),
     Retransmit "retransmit" Every(100),
+    Congestion "congestion" Every(100),
+    WrListError "wr-list-error" Nothing,
+    WrListStall "wr-list-stall" Nothing,
+    UcNoErrno "uc-no-errno" Nothing,
+    QueryBlank "query-blank" Nothing,
+    QuerySlZero "query-sl-zero" Nothing,
+    QueryClassShifted "query-class-shifted" Nothing,
+    OldEthSpeed "old-eth-speed" Nothing,
 }
 
 /// The calls that `fail`, `hang` and `crash` can name, less their `ibv_`.

@@ -1,34 +1,35 @@
-//! A host's devices, ports and addresses.
+//! A host and its devices.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_INIT};
 
-use rdma_sys::ibv_port_state::{self, IBV_PORT_ACTIVE, IBV_PORT_INIT};
-
+use super::counter_names::CounterNames;
 use super::faults::{Fault, Faults};
+use super::port::{MAX_HOSTS, Port, Rate};
 use super::provider::Provider;
-use crate::os::Nanos;
 
-pub(crate) const MAX_HOSTS: u32 = 1024;
-/// Ports of one host, over all its devices.
-pub(crate) const MAX_PORTS: u32 = 32;
-pub(crate) const GID_TABLE_LENGTH: u32 = 32;
+/// A PCIe link's transfer rate in tenths of GT/s, and its lanes.
+pub(super) type Pcie = (u32, u32);
+const SLOW_PCIE: Pcie = (80, 4);
 
-/// Link speeds in Gb/s, with their width and speed codes.
-pub(super) const SPEEDS: [(&str, u8, u16); 10] = [
-    ("2.5", 1, 1),
-    ("10", 1, 4),
-    ("25", 1, 32),
-    ("40", 2, 4),
-    ("50", 16, 32),
-    ("56", 2, 16),
-    ("100", 2, 32),
-    ("200", 2, 64),
-    ("400", 2, 128),
-    ("800", 2, 256),
-];
+/// What a device is on the PCI bus.
+#[derive(Clone, Copy, Hash, PartialEq)]
+pub(crate) enum Function {
+    Physical,
+    /// A virtual function, seen from the host that has its physical one.
+    Virtual,
+    /// A virtual function that was passed to a virtual machine.
+    Guest,
+}
 
-/// A payload rate in bits a second; zero is as fast as the processor allows.
-pub(super) type Rate = u64;
+/// How much of a device a program can reach.
+#[derive(Clone, Copy, Hash, PartialEq)]
+pub(crate) enum Node {
+    Present,
+    /// The kernel has a verbs node for it, which is not in this /dev.
+    Missing,
+    /// It is only for subnet management, and has no verbs node anywhere.
+    Smi,
+}
 
 #[derive(Hash)]
 pub(crate) struct Host {
@@ -37,7 +38,7 @@ pub(crate) struct Host {
     /// Other hosts, to which this one sends no faster than a rate.
     pub slow_peers: Vec<(u32, Rate)>,
     pub has_kernel_support: bool,
-    pub has_nodes: bool,
+    pub has_rdma_cm: bool,
     /// A provider knows the devices.
     pub has_provider: bool,
     /// The real provider that runs, if any.
@@ -50,9 +51,14 @@ pub(crate) struct Device {
     pub firmware: String,
     pub numa: i32,
     pub cpus: Option<String>,
-    /// Transfer rate in tenths of GT/s, and lanes.
-    pub pcie: (u32, u32),
-    pub pcie_max: Option<(u32, u32)>,
+    pub pcie: Pcie,
+    pub pcie_max: Option<Pcie>,
+    /// The link above a PCIe switch, if the device is behind one.
+    pub uplink: Option<Pcie>,
+    pub function: Function,
+    pub has_guid: bool,
+    pub node: Node,
+    pub counters: CounterNames,
     pub max_qp: u32,
     pub max_qp_wr: u32,
     pub max_sge: u32,
@@ -71,44 +77,6 @@ pub(crate) struct Device {
     pub ports: Vec<Port>,
 }
 
-#[derive(Clone, Hash)]
-pub(crate) struct Port {
-    /// Unique on the fabric; the remainder by `MAX_PORTS` is unique on the host.
-    pub id: u32,
-    pub number: u8,
-    pub ethernet: bool,
-    pub state: ibv_port_state::Type,
-    pub width_code: u8,
-    pub speed_code: u16,
-    pub mtu: u32,
-    pub netdev: Option<String>,
-    pub netdev_mtu: Option<u32>,
-    pub send_rate: Rate,
-    pub receive_rate: Rate,
-    pub delay: Nanos,
-    pub gids: Vec<Gid>,
-}
-
-/// Numbered as in `enum ibv_gid_type`.
-#[repr(u8)]
-#[derive(Clone, Copy, Default, Hash, PartialEq)]
-pub(crate) enum GidType {
-    #[default]
-    InfiniBand,
-    RoceV1,
-    RoceV2,
-}
-
-#[derive(Clone, Hash)]
-pub(crate) struct Gid {
-    pub index: u32,
-    pub kind: GidType,
-    pub address: Ipv6Addr,
-    pub netdev: Option<String>,
-    /// In the table, but reaching nothing.
-    pub dead: bool,
-}
-
 pub(super) fn parse_number(text: &str) -> Result<u32, String> {
     let number = text.trim().parse().ok().filter(|number| (1..=MAX_HOSTS).contains(number));
     number.ok_or_else(|| format!("'{text}' is not a host number from 1 to {MAX_HOSTS}"))
@@ -121,7 +89,7 @@ impl Host {
             devices: Vec::new(),
             slow_peers: Vec::new(),
             has_kernel_support: true,
-            has_nodes: true,
+            has_rdma_cm: true,
             has_provider: true,
             provider: None,
         }
@@ -131,11 +99,28 @@ impl Host {
         self.devices.iter().flat_map(|device| &device.ports)
     }
 
+    /// Renames `simN` as the provider's driver would, and lowers the limits to its rings'.
+    pub(super) fn use_provider(&mut self, provider: Provider) -> Result<(), String> {
+        if self.devices.iter().any(Device::is_iwarp) {
+            return Err(format!("{} has no iWARP", provider.name()));
+        }
+        self.provider = Some(provider);
+        for device in &mut self.devices {
+            if let Some(Ok(number)) = device.name.strip_prefix("sim").map(str::parse::<u32>) {
+                device.name = format!("{}_{number}", provider.name());
+            }
+            let (max_qp_wr, max_sge) = provider.limits();
+            device.max_qp_wr = device.max_qp_wr.min(max_qp_wr);
+            device.max_sge = device.max_sge.min(max_sge);
+        }
+        Ok(())
+    }
+
     /// Applies the faults that change the description itself.
     pub(super) fn suffer(&mut self, faults: &Faults) {
         let has = |fault| faults.number(fault).is_some();
         self.has_kernel_support = !has(Fault::NoKernel);
-        self.has_nodes = !has(Fault::NoNode);
+        self.has_rdma_cm = ![Fault::NoKernel, Fault::NoNode, Fault::NoRdmaCm].into_iter().any(has);
         self.has_provider = !has(Fault::NoProvider);
         if has(Fault::NoKernel) || has(Fault::NoDevice) {
             self.devices.clear();
@@ -143,9 +128,18 @@ impl Host {
         for device in &mut self.devices {
             if has(Fault::PcieSlow) {
                 device.pcie_max.get_or_insert(device.pcie);
-                device.pcie = (80, 4);
+                device.pcie = SLOW_PCIE;
+            }
+            if has(Fault::PcieUplinkSlow) {
+                device.uplink = Some(SLOW_PCIE);
+            }
+            if has(Fault::NoNode) && device.node == Node::Present {
+                device.node = Node::Missing;
             }
             for port in &mut device.ports {
+                if has(Fault::OldEthSpeed) && port.ethernet {
+                    port.report_speed_as_old_kernels_do();
+                }
                 if has(Fault::NoSm) && port.state == IBV_PORT_ACTIVE {
                     port.state = IBV_PORT_INIT;
                 }
@@ -166,6 +160,11 @@ impl Device {
             cpus: None,
             pcie: (160, 16),
             pcie_max: None,
+            uplink: None,
+            function: Function::Physical,
+            has_guid: true,
+            node: Node::Present,
+            counters: CounterNames::Mlx5,
             max_qp: 131_072,
             max_qp_wr: 32_768,
             max_sge: 30,
@@ -190,7 +189,11 @@ impl Device {
     }
 
     pub(crate) fn guid(&self) -> u64 {
-        self.ports[0].guid()
+        if self.has_guid { self.ports[0].guid() } else { 0 }
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.ports[0].iwarp
     }
 
     /// The depth granted to a work queue.
@@ -200,61 +203,5 @@ impl Device {
         } else {
             asked
         }
-    }
-}
-
-impl Port {
-    pub(crate) fn new(id: u32, number: u8) -> Self {
-        Self {
-            id,
-            number,
-            ethernet: true,
-            state: IBV_PORT_ACTIVE,
-            width_code: 2,
-            speed_code: 32,
-            mtu: 4096,
-            netdev: None,
-            netdev_mtu: None,
-            send_rate: 0,
-            receive_rate: 0,
-            delay: 0,
-            gids: Vec::new(),
-        }
-    }
-
-    pub(crate) fn host_of(id: u32) -> u32 {
-        id / MAX_PORTS + 1
-    }
-
-    fn guid(&self) -> u64 {
-        0x0200_5e00_0000_0000 | u64::from(Self::host_of(self.id) << 8 | (self.id % MAX_PORTS + 1))
-    }
-
-    /// Zero on Ethernet, and until a subnet manager has assigned one.
-    pub(crate) fn lid(&self) -> u16 {
-        if self.ethernet || self.state != IBV_PORT_ACTIVE { 0 } else { self.id as u16 + 1 }
-    }
-
-    pub(crate) fn pkeys(&self) -> &[u16] {
-        if self.ethernet { &[0xffff] } else { &[0xffff, 0x8001] }
-    }
-
-    pub(crate) fn gid(&self, index: u32) -> Option<&Gid> {
-        self.gids.iter().find(|gid| gid.index == index)
-    }
-
-    pub(super) fn link_local(&self) -> Ipv6Addr {
-        Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(self.guid()))
-    }
-
-    /// Like ports of all hosts share a subnet; `net` gives a port further ones.
-    pub(super) fn ipv4(&self, net: u32) -> Ipv6Addr {
-        let subnet = net * MAX_PORTS + self.id % MAX_PORTS;
-        Ipv4Addr::from_bits(10 << 24 | subnet << 16 | Self::host_of(self.id)).to_ipv6_mapped()
-    }
-
-    pub(super) fn ipv6(&self, net: u32) -> Ipv6Addr {
-        let (subnet, host) = (self.id % MAX_PORTS, Self::host_of(self.id));
-        Ipv6Addr::new(0xfd00, 0, net as u16, subnet as u16, 0, 0, 0, host as u16)
     }
 }

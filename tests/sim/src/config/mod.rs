@@ -1,18 +1,24 @@
 //! What this host has and what is wrong with it, read once from the environment.
 
+mod counter_names;
 mod faults;
 mod host;
+mod keys;
+mod port;
 mod profile;
 mod provider;
 mod sysfs;
+mod values;
 
 use std::ffi::CString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+pub(crate) use counter_names::Counter;
 pub(crate) use faults::Fault;
 use faults::Faults;
-pub(crate) use host::{Device, GID_TABLE_LENGTH, Gid, GidType, Host, MAX_HOSTS, MAX_PORTS, Port};
+pub(crate) use host::{Device, Host, Node};
+pub(crate) use port::{GID_TABLE_LENGTH, Gid, GidType, Interface, MAX_HOSTS, MAX_PORTS, Port};
 pub(crate) use provider::Provider;
 pub(crate) use sysfs::c_path;
 
@@ -48,8 +54,10 @@ fn load() -> Result<Config, String> {
     let mut host =
         profile::load(&profile, number).map_err(|why| format!("RDMA_SIM_PROFILE: {why}"))?;
     if let Some(name) = variable("RDMA_SIM_PROVIDER")? {
-        let provider = Provider::named(&name).map_err(|why| format!("RDMA_SIM_PROVIDER: {why}"))?;
-        provider.take_over(&mut host, &faults)?;
+        let unusable = |why| format!("RDMA_SIM_PROVIDER: {why}");
+        let provider = Provider::named(&name).map_err(unusable)?;
+        host.use_provider(provider).map_err(unusable)?;
+        provider.allows(&faults).map_err(|why| format!("RDMA_SIM_FAULT: {why}"))?;
     }
     host.suffer(&faults);
 

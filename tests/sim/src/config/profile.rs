@@ -1,23 +1,32 @@
 //! Reads a profile: the short description of a host that README.md defines.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::num::NonZeroU32;
-use std::str::FromStr;
 
-use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT};
-
-use super::host::{
-    self, Device, GID_TABLE_LENGTH, Gid, GidType, Host, MAX_PORTS, Port, Rate, SPEEDS,
-};
-use crate::os::Nanos;
+use super::host::{self, Device, Host};
+use super::keys::{set_device, set_port};
+use super::port::{GID_TABLE_LENGTH, Gid, GidType, MAX_PORTS, PODS, Port};
+use super::values::{Outcome, below, file_name, known, number, one_of, pairs, rate, yes_or_no};
 
 macro_rules! ready {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../profiles/", $name)))),*] };
 }
-const READY: [(&str, &str); 6] =
-    ready!["roce", "infiniband", "gpu-node", "multi-port", "tiny", "sink"];
-
-type Outcome<T = ()> = Result<T, String>;
+const READY: [(&str, &str); 15] = ready![
+    "roce",
+    "infiniband",
+    "gpu-node",
+    "multi-port",
+    "tiny",
+    "sink",
+    "iwarp",
+    "no-ipoib",
+    "fdr",
+    "smi",
+    "bond",
+    "vlan",
+    "vf",
+    "pod",
+    "busy-pod"
+];
 
 /// Describes host `number` from a ready profile's name, a file's name or the text itself.
 pub(super) fn load(profile: &str, number: u32) -> Outcome<Host> {
@@ -101,28 +110,31 @@ fn add_port(host: &mut Host, settings: &[&str]) -> Outcome {
 fn add_gid(host: &mut Host, [index, kind, address]: [&str; 3], settings: &[&str]) -> Outcome {
     let port = host.devices.last_mut().and_then(|device| device.ports.last_mut());
     let port = port.ok_or("a GID needs a port before it")?;
-    let (mut net, mut netdev, mut dead) = (0, None, false);
+    let kind = one_of(kind, &[("v1", GidType::RoceV1), ("v2", GidType::RoceV2)])?;
+    let mut gid = Gid::new(below(index, GID_TABLE_LENGTH)?, kind, Ipv6Addr::UNSPECIFIED);
+    let (mut net, mut pod) = (0, 0);
     for (key, value) in pairs(settings)? {
         match key {
             "net" => net = below(value, 8)?,
-            "netdev" => netdev = Some(file_name(value)?),
-            "dead" => dead = yes_or_no(value)?,
+            "pod" => pod = below(value, PODS)?,
+            "netdev" => gid.netdev = Some(file_name(value)?),
+            "netdev_mtu" => gid.netdev_mtu = Some(number(value)?),
+            "dead" => gid.dead = yes_or_no(value)?,
+            "foreign" => gid.foreign = yes_or_no(value)?,
             _ => known(key, false)?,
         }
     }
-    let index = below(index, GID_TABLE_LENGTH)?;
-    let kind = one_of(kind, &[("v1", GidType::RoceV1), ("v2", GidType::RoceV2)])?;
-    let address = gid_address(port, address, net)?;
-    port.gids.retain(|gid| gid.index != index);
-    port.gids.push(Gid { index, kind, address, netdev, dead });
+    gid.address = gid_address(port, address, net, pod)?;
+    port.gids.retain(|other| other.index != gid.index);
+    port.gids.push(gid);
     Ok(())
 }
 
-fn gid_address(port: &Port, text: &str, net: u32) -> Outcome<Ipv6Addr> {
+fn gid_address(port: &Port, text: &str, net: u32, pod: u32) -> Outcome<Ipv6Addr> {
     match (text, text.parse()) {
-        ("link-local", _) => Ok(port.link_local()),
-        ("ipv4", _) => Ok(port.ipv4(net)),
-        ("ipv6", _) => Ok(port.ipv6(net)),
+        ("link-local", _) => Ok(port.link_local(pod)),
+        ("ipv4", _) => Ok(port.ipv4(net, pod)),
+        ("ipv6", _) => Ok(port.ipv6(net, pod)),
         (_, Ok(IpAddr::V4(address))) => Ok(address.to_ipv6_mapped()),
         (_, Ok(IpAddr::V6(address))) => Ok(address),
         _ => Err(format!("'{text}' is not link-local, ipv4, ipv6 or an address")),
@@ -169,135 +181,24 @@ fn add_pair(host: &mut Host, one: &str, other: &str, limit: &str) -> Outcome {
     Ok(())
 }
 
-/// Says whether `key` is one of a device's.
-fn set_device(device: &mut Device, key: &str, value: &str) -> Outcome<bool> {
-    let limit = || below(value, 1 << 24);
-    match key {
-        "firmware" => device.firmware = file_name(value)?,
-        "numa" => device.numa = number(value)?,
-        "cpus" => device.cpus = Some(value.into()),
-        "pcie" => device.pcie = pcie(value)?,
-        "pcie_max" => device.pcie_max = Some(pcie(value)?),
-        "max_qp" => device.max_qp = limit()?,
-        "max_qp_wr" => device.max_qp_wr = limit()?,
-        "max_sge" => device.max_sge = limit()?,
-        "max_cqe" => device.max_cqe = limit()?,
-        "max_inline" => device.max_inline = limit()?,
-        "max_rd_atom" => device.max_rd_atom = below(value, 256)?,
-        "max_srq" => device.max_srq = limit()?,
-        "max_mcast_grp" => device.max_mcast_grp = limit()?,
-        "max_msg" => device.max_msg = below(value, (1 << 31) + 1)?,
-        "max_mr_size" => device.max_mr_size = number(value)?,
-        "doorbell_pages" => device.doorbell_pages = number::<NonZeroU32>(value)?.get(),
-        "atomics" => device.atomics = yes_or_no(value)?,
-        "extended" => device.extended = yes_or_no(value)?,
-        "rounding" => device.rounding = yes_or_no(value)?,
-        "sink" => device.sink = yes_or_no(value)?,
-        _ => return Ok(false),
-    }
-    Ok(true)
-}
-
-/// Says whether `key` is one of a port's.
-fn set_port(port: &mut Port, key: &str, value: &str) -> Outcome<bool> {
-    let states = [("active", IBV_PORT_ACTIVE), ("init", IBV_PORT_INIT), ("down", IBV_PORT_DOWN)];
-    let mtus = [("256", 256), ("512", 512), ("1024", 1024), ("2048", 2048), ("4096", 4096)];
-    let speeds = SPEEDS.map(|(name, width, speed)| (name, (width, speed)));
-    match key {
-        "link" => port.ethernet = one_of(value, &[("roce", true), ("infiniband", false)])?,
-        "state" => port.state = one_of(value, &states)?,
-        "speed" => (port.width_code, port.speed_code) = one_of(value, &speeds)?,
-        "mtu" => port.mtu = one_of(value, &mtus)?,
-        "netdev" => port.netdev = Some(file_name(value)?),
-        "netdev_mtu" => port.netdev_mtu = Some(number(value)?),
-        "rate" => (port.send_rate, port.receive_rate) = (rate(value)?, rate(value)?),
-        "send_rate" => port.send_rate = rate(value)?,
-        "receive_rate" => port.receive_rate = rate(value)?,
-        "delay" => port.delay = time(value)?,
-        _ => return Ok(false),
-    }
-    Ok(true)
-}
-
 /// Fills in what follows from the rest.
 fn finish(device: &mut Device) -> Outcome {
     if device.ports.is_empty() {
         return Err(format!("device {} has no port", device.name));
     }
-    for port in &mut device.ports {
-        if port.ethernet {
-            let netdev = port.netdev.get_or_insert(format!("simeth{}", port.id % MAX_PORTS));
-            for gid in &mut port.gids {
-                gid.netdev.get_or_insert_with(|| netdev.clone());
-            }
-            port.gids.sort_by_key(|gid| gid.index);
-        } else {
-            let (kind, address) = (GidType::InfiniBand, port.link_local());
-            port.gids = vec![Gid { index: 0, kind, address, netdev: None, dead: false }];
+    if device.ports.iter().any(|port| port.iwarp) {
+        if device.ports.len() > 1 {
+            return Err(format!("iWARP device {} has more than one port", device.name));
         }
+        (device.atomics, device.max_mcast_grp) = (false, 0);
+    }
+    for port in &mut device.ports {
+        if port.members_down > port.members.len() {
+            return Err(format!("device {} has fewer members than are down", device.name));
+        }
+        port.finish();
     }
     Ok(())
-}
-
-fn pairs<'a>(words: &[&'a str]) -> Outcome<Vec<(&'a str, &'a str)>> {
-    let split = |word: &&'a str| word.split_once('=').ok_or(format!("'{word}' is not KEY=VALUE"));
-    words.iter().map(split).collect()
-}
-
-fn known(key: &str, is_known: bool) -> Outcome {
-    if is_known { Ok(()) } else { Err(format!("'{key}' is not a key of this statement")) }
-}
-
-fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Outcome<T> {
-    choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-        format!("'{text}' is not one of {}", names.join(", "))
-    })
-}
-
-fn yes_or_no(text: &str) -> Outcome<bool> {
-    one_of(text, &[("yes", true), ("no", false)])
-}
-
-pub(super) fn number<T: FromStr>(text: &str) -> Outcome<T> {
-    text.parse().map_err(|_| format!("'{text}' is not a number that fits here"))
-}
-
-fn below(text: &str, limit: u32) -> Outcome<u32> {
-    Some(number(text)?).filter(|value| *value < limit).ok_or(format!("{text} is not below {limit}"))
-}
-
-/// A decimal that is not negative, in units of `1 / scale`.
-pub(super) fn scaled(text: &str, scale: f64) -> Outcome<u64> {
-    let value = number::<f64>(text)? * scale;
-    if value == 0.0 || (1.0..1e15).contains(&value) {
-        Ok(value.round() as u64)
-    } else {
-        Err(format!("{text} is out of range"))
-    }
-}
-
-fn rate(text: &str) -> Outcome<Rate> {
-    scaled(text, 1e9)
-}
-
-fn time(text: &str) -> Outcome<Nanos> {
-    let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = one_of(unit, &[("ns", 1.0), ("us", 1e3), ("ms", 1e6), ("s", 1e9)]);
-    scaled(digits, scale.map_err(|why| format!("the unit {why}"))?)
-}
-
-fn pcie(text: &str) -> Outcome<(u32, u32)> {
-    let (speed, lanes) = text.split_once('x').ok_or("expected GT/s and lanes, as in 16x8")?;
-    Ok((scaled(speed, 10.0)? as u32, number(lanes)?))
-}
-
-fn file_name(text: &str) -> Outcome<String> {
-    if (1..64).contains(&text.len()) && !text.contains(['/', '=', '\0']) && !text.starts_with('.') {
-        Ok(text.into())
-    } else {
-        Err(format!("'{text}' cannot be a name"))
-    }
 }
 
 #[test]
@@ -325,6 +226,8 @@ fn a_bad_profile_is_named() {
         ("roce; gid 32 v2 ipv4", "32 is not below 32"),
         ("port", "a port needs a device"),
         ("device ../x; port", "'../x' cannot be a name"),
+        ("bond members_down=3", "fewer members than are down"),
+        ("multi-port link=iwarp", "has more than one port"),
         ("device x", "device x has no port"),
     ];
     for (profile, cause) in cases {

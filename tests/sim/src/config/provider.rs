@@ -1,8 +1,6 @@
-//! The real providers that can run in place of the simulator's own verbs, and what choosing one
-//! does to a host.
+//! The real providers that can run in place of the simulator's own verbs.
 
 use super::faults::{Fault, Faults};
-use super::host::Host;
 
 #[derive(Clone, Copy, Hash, PartialEq)]
 pub(crate) enum Provider {
@@ -39,6 +37,9 @@ const FAULTS_OF_LIBRARIES: &[Fault] = {
         ChannelBlocks,
         DestroyUnacked,
         AckIgnored,
+        WrListError,
+        WrListStall,
+        UcNoErrno,
     ]
 };
 
@@ -75,26 +76,17 @@ impl Provider {
         }
     }
 
-    /// Renames `simN` as the driver would, and lowers the limits to what its rings can hold.
-    pub(super) fn take_over(self, host: &mut Host, faults: &Faults) -> Result<(), String> {
-        if let Some(fault) = faults.first_of(FAULTS_OF_LIBRARIES) {
-            let provider = self.name();
-            return Err(format!(
-                "RDMA_SIM_FAULT: {fault} cannot be put into the real lib{provider}"
-            ));
-        }
-        let (max_qp_wr, max_sge) = match self {
+    /// The most requests in a queue, and SGEs in a request.
+    pub(super) fn limits(self) -> (u32, u32) {
+        match self {
             Self::Mlx4 => (16_384 - Self::MLX4_SPARE_SLOTS, 32),
             Self::Mlx5 => (32_768, 30),
-        };
-        host.provider = Some(self);
-        for device in &mut host.devices {
-            if let Some(Ok(number)) = device.name.strip_prefix("sim").map(str::parse::<u32>) {
-                device.name = format!("{}_{number}", self.name());
-            }
-            device.max_qp_wr = device.max_qp_wr.min(max_qp_wr);
-            device.max_sge = device.max_sge.min(max_sge);
         }
-        Ok(())
+    }
+
+    pub(super) fn allows(self, faults: &Faults) -> Result<(), String> {
+        let refusal =
+            |fault| Err(format!("{fault} cannot be put into the real lib{}", self.name()));
+        faults.first_of(FAULTS_OF_LIBRARIES).map_or(Ok(()), refusal)
     }
 }

@@ -8,9 +8,12 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::host::{Device, GidType, Host, Port};
+use rdma_sys::ibv_port_state::IBV_PORT_DOWN;
+
+use super::counter_names::Counter;
+use super::host::{Device, Function, Host, Node, Pcie};
+use super::port::{GidType, Port};
 use super::provider::Provider;
-use crate::fabric::COUNTER_FILES;
 
 /// The longest root whose device paths still fit `struct ibv_device`.
 const MAX_ROOT: usize = 170;
@@ -31,7 +34,7 @@ pub(super) fn publish(fabric: &Path, host: &Host) -> io::Result<PathBuf> {
     }
     if !root.exists() {
         let draft = fabric.join(format!("draft-{:x}", crate::os::random_numbers().u64(..)));
-        write_host(&draft, host)?;
+        Tree(&draft).write_host(host)?;
         if fs::rename(&draft, &root).is_err() {
             fs::remove_dir_all(&draft)?;
         }
@@ -41,90 +44,205 @@ pub(super) fn publish(fabric: &Path, host: &Host) -> io::Result<PathBuf> {
     Ok(root)
 }
 
-/// Writes a one-line file, making its directory if need be.
-fn put(directory: &Path, name: &str, value: impl Display) -> io::Result<()> {
-    let (path, line) = (directory.join(name), format!("{value}\n"));
-    fs::write(&path, &line).or_else(|_| {
-        fs::create_dir_all(path.parent().unwrap_or(directory))?;
-        fs::write(&path, &line)
-    })
-}
-
 /// Bytes as groups of four hexadecimal digits.
 fn in_fours(bytes: &[u8]) -> String {
     let groups = bytes.chunks(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1]));
     groups.collect::<Vec<_>>().join(":")
 }
 
-fn write_host(root: &Path, host: &Host) -> io::Result<()> {
-    fs::create_dir_all(root.join("class"))?;
-    if host.has_kernel_support {
-        put(root, "class/infiniband_verbs/abi_version", 6)?;
-        fs::create_dir(root.join("class/infiniband"))?;
+/// A tree that is being written. Paths are from its root.
+struct Tree<'a>(&'a Path);
+
+impl Tree<'_> {
+    /// Makes something at `path`, and its directory if need be.
+    fn make(&self, path: &str, make: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
+        let path = self.0.join(path);
+        make(&path).or_else(|_| {
+            fs::create_dir_all(path.parent().unwrap_or(self.0))?;
+            make(&path)
+        })
     }
-    let driver = host.provider.map_or("rdma_sim".into(), |it| format!("{}_core", it.name()));
-    let driver = format!("bus/pci/drivers/{driver}");
-    fs::create_dir_all(root.join(&driver))?;
-    for (index, device) in host.devices.iter().enumerate() {
-        let pci = format!("devices/pci0000:00/0000:{:02x}:00.0", 0x10 + index);
-        write_pci(&root.join(&pci), device)?;
-        symlink(format!("../../../{driver}"), root.join(&pci).join("driver"))?;
-        let verbs = root.join(format!("class/infiniband_verbs/uverbs{index}"));
-        put(&verbs, "ibdev", &device.name)?;
-        // libibverbs checks the node that it opens against this, and /dev/null stands for it.
-        put(&verbs, "dev", "1:3")?;
-        if let Some(provider) = host.provider.filter(|_| host.has_provider) {
-            put(&verbs, "abi_version", provider.abi_version())?;
-            let ids = format!("v{:08X}d{:08X}", Provider::VENDOR, provider.part());
-            put(&root.join(&pci), "modalias", format!("pci:{ids}sv00000000sd00000000bc02sc07i00"))?;
+
+    fn put(&self, directory: &str, name: &str, value: impl Display) -> io::Result<()> {
+        let line = format!("{value}\n");
+        self.make(&format!("{directory}/{name}"), |path| fs::write(path, &line))
+    }
+
+    /// The link is relative, since the tree is yet to be renamed. One that is there already stays.
+    fn link(&self, directory: &str, name: &str, target: &str) -> io::Result<()> {
+        let target = "../".repeat(directory.split('/').count()) + target;
+        self.make(&format!("{directory}/{name}"), |path| match symlink(&target, path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        })
+    }
+
+    fn write_host(&self, host: &Host) -> io::Result<()> {
+        fs::create_dir_all(self.0.join("class"))?;
+        if host.has_kernel_support {
+            self.put("class/infiniband_verbs", "abi_version", 6)?;
+            fs::create_dir(self.0.join("class/infiniband"))?;
         }
-        let directory = root.join("class/infiniband").join(&device.name);
-        put(&directory, "fw_ver", &device.firmware)?;
-        put(&directory, "node_type", "1: CA")?;
-        put(&directory, "node_guid", in_fours(&device.guid().to_be_bytes()))?;
-        put(&directory, "board_id", "SIMULATED")?;
-        symlink(format!("../../../{pci}"), directory.join("device"))?;
+        if host.has_rdma_cm {
+            self.put("class/misc/rdma_cm", "abi_version", 4)?;
+        }
+        let driver = host.provider.map_or("rdma_sim".into(), |it| format!("{}_core", it.name()));
+        let driver = format!("bus/pci/drivers/{driver}");
+        fs::create_dir_all(self.0.join(&driver))?;
+        for (index, device) in host.devices.iter().enumerate() {
+            let function = self.write_pci(index, device)?;
+            self.link(&function, "driver", &driver)?;
+            if let Some(provider) = host.provider.filter(|_| host.has_provider) {
+                let ids = format!("v{:08X}d{:08X}", Provider::VENDOR, provider.part());
+                self.put(
+                    &function,
+                    "modalias",
+                    format!("pci:{ids}sv00000000sd00000000bc02sc07i00"),
+                )?;
+            }
+            if device.node != Node::Smi {
+                let verbs = format!("class/infiniband_verbs/uverbs{index}");
+                self.put(&verbs, "ibdev", &device.name)?;
+                self.put(&verbs, "abi_version", host.provider.map_or(1, Provider::abi_version))?;
+                // libibverbs checks the node that it opens against this, and /dev/null stands for it.
+                self.put(&verbs, "dev", "1:3")?;
+            }
+            self.write_device(device, &function)?;
+        }
+        Ok(())
+    }
+
+    fn write_device(&self, device: &Device, function: &str) -> io::Result<()> {
+        let directory = format!("class/infiniband/{}", device.name);
+        self.put(&directory, "fw_ver", &device.firmware)?;
+        self.put(&directory, "board_id", "SIMULATED")?;
+        self.put(&directory, "node_type", if device.is_iwarp() { "4: RNIC" } else { "1: CA" })?;
+        self.put(&directory, "node_guid", in_fours(&device.guid().to_be_bytes()))?;
+        self.link(&directory, "device", function)?;
         for port in &device.ports {
-            write_port(&directory.join(format!("ports/{}", port.number)), port)?;
+            self.write_port(&format!("{directory}/ports/{}", port.number), device, port)?;
+            self.write_netdevs(function, port)?;
         }
+        Ok(())
     }
-    Ok(())
-}
 
-fn write_pci(directory: &Path, device: &Device) -> io::Result<()> {
-    put(directory, "numa_node", device.numa)?;
-    let online = || fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or("0".into());
-    put(directory, "local_cpulist", device.cpus.clone().unwrap_or_else(online).trim())?;
-    let links = [("current", device.pcie), ("max", device.pcie_max.unwrap_or(device.pcie))];
-    for (which, (tenths, lanes)) in links {
-        let speed = format!("{}.{} GT/s PCIe", tenths / 10, tenths % 10);
-        put(directory, &format!("{which}_link_speed"), speed)?;
-        put(directory, &format!("{which}_link_width"), lanes)?;
+    fn write_port(&self, directory: &str, device: &Device, port: &Port) -> io::Result<()> {
+        for (index, pkey) in port.pkeys().iter().enumerate() {
+            self.put(directory, &format!("pkeys/{index}"), format!("{pkey:#06x}"))?;
+        }
+        for gid in &port.gids {
+            let kind = if gid.kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" };
+            self.put(directory, &format!("gid_attrs/types/{}", gid.index), kind)?;
+            if let Some(netdev) = &gid.netdev {
+                self.put(directory, &format!("gid_attrs/ndevs/{}", gid.index), netdev)?;
+            }
+        }
+        let counted = Counter::ALL.into_iter().filter_map(|it| device.counters.file(it, port));
+        for name in counted.chain(device.counters.other_files().iter().copied()) {
+            self.put(directory, name, 0)?;
+        }
+        Ok(())
     }
-    for port in &device.ports {
-        let Some(netdev) = &port.netdev else { continue };
-        let fitting = match (port.ethernet, port.mtu) {
-            (false, mtu) => mtu - 4,
-            (true, 4096) => 9000,
-            (true, 1024) => 1500,
-            (true, mtu) => mtu + 128,
+
+    /// Writes a device's PCI function and the bridges above it, and gives its directory.
+    fn write_pci(&self, index: usize, device: &Device) -> io::Result<String> {
+        let best = device.pcie_max.unwrap_or(device.pcie);
+        let mut above = String::from("devices/pci0000:00");
+        let mut bridge = |name: String, link| {
+            above = format!("{above}/0000:{name}.0");
+            self.write_link(&above, Some(link), best)
         };
-        put(directory, &format!("net/{netdev}/mtu"), port.netdev_mtu.unwrap_or(fitting))?;
-        put(directory, &format!("net/{netdev}/dev_port"), port.number - 1)?;
-    }
-    Ok(())
-}
-
-fn write_port(directory: &Path, port: &Port) -> io::Result<()> {
-    for (index, pkey) in port.pkeys().iter().enumerate() {
-        put(directory, &format!("pkeys/{index}"), format!("{pkey:#06x}"))?;
-    }
-    for gid in &port.gids {
-        let kind = if gid.kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" };
-        put(directory, &format!("gid_attrs/types/{}", gid.index), kind)?;
-        if let Some(netdev) = &gid.netdev {
-            put(directory, &format!("gid_attrs/ndevs/{}", gid.index), netdev)?;
+        // A machine does not show its guest the bridges.
+        if device.function != Function::Guest {
+            bridge(format!("00:{index:02x}"), device.uplink.unwrap_or(device.pcie))?;
+            if let Some(uplink) = device.uplink {
+                bridge(format!("{:02x}:00", 0x80 + index), uplink)?;
+                bridge(format!("{:02x}:00", 0xc0 + index), device.pcie)?;
+            }
         }
+        let [physical, sibling] =
+            [0, 2].map(|it| format!("{above}/0000:{:02x}:00.{it}", 0x10 + index));
+        let function = if device.function == Function::Virtual { &sibling } else { &physical };
+        if device.function == Function::Virtual {
+            self.write_link(&physical, Some(device.pcie), best)?;
+            self.link(function, "physfn", &physical)?;
+            self.link(&physical, "virtfn0", function)?;
+        }
+        let is_physical = device.function == Function::Physical;
+        self.write_link(function, is_physical.then_some(device.pcie), best)?;
+        self.put(function, "numa_node", device.numa)?;
+        let online = || fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or("0".into());
+        self.put(function, "local_cpulist", device.cpus.clone().unwrap_or_else(online).trim())?;
+        Ok(function.clone())
     }
-    COUNTER_FILES.iter().try_for_each(|name| put(directory, name, 0))
+
+    /// A virtual function has no current link of its own.
+    fn write_link(&self, directory: &str, current: Option<Pcie>, best: Pcie) -> io::Result<()> {
+        for (which, link) in [("current", current), ("max", Some(best))] {
+            let speed =
+                link.map(|(tenths, _)| format!("{}.{} GT/s PCIe", tenths / 10, tenths % 10));
+            self.put(directory, &format!("{which}_link_speed"), speed.unwrap_or("Unknown".into()))?;
+            self.put(directory, &format!("{which}_link_width"), link.map_or(0, |link| link.1))?;
+        }
+        Ok(())
+    }
+
+    /// Writes the interfaces of a port that are in the program's namespace.
+    fn write_netdevs(&self, function: &str, port: &Port) -> io::Result<()> {
+        let links =
+            if port.members.is_empty() { 1 } else { port.members.len() - port.members_down };
+        let megabits = if port.state == IBV_PORT_DOWN { 0 } else { port.megabits * links as u32 };
+        let own = port.netdev.as_deref().filter(|_| !port.foreign);
+        let lower = match own {
+            None => None,
+            Some(name) if port.members.is_empty() => {
+                let directory = self.write_netdev(function, name, port.own_mtu(), megabits)?;
+                self.put(&directory, "dev_port", port.number - 1)?;
+                Some((name, directory))
+            }
+            Some(name) => Some((name, self.write_bond(function, name, port, megabits)?)),
+        };
+        // A VLAN or a macvlan reports its parent's speed, even from another namespace.
+        for upper in port.interfaces().iter().filter(|upper| Some(upper.name) != own) {
+            let directory =
+                self.write_netdev("devices/virtual", upper.name, upper.mtu, megabits)?;
+            if let Some((name, lower)) = &lower {
+                self.link(&directory, &format!("lower_{name}"), lower)?;
+                self.link(lower, &format!("upper_{}", upper.name), &directory)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only the first member is under the device. The others have PCI functions of their own.
+    fn write_bond(&self, function: &str, name: &str, port: &Port, sum: u32) -> io::Result<String> {
+        let bond = self.write_netdev("devices/virtual", name, port.own_mtu(), sum)?;
+        self.put(&bond, "bonding/slaves", port.members.join(" "))?;
+        self.put(&bond, "bonding/mode", "802.3ad 4")?;
+        for (index, member) in port.members.iter().enumerate() {
+            let is_up = sum > 0 && index < port.members.len() - port.members_down;
+            let sibling = format!("{}{index}", &function[..function.len() - 1]);
+            let parent = if index == 0 { function } else { &sibling };
+            let megabits = u32::from(is_up) * port.megabits;
+            let directory = self.write_netdev(parent, member, port.own_mtu(), megabits)?;
+            self.put(&directory, "dev_port", 0)?;
+            self.link(&directory, "master", &bond)?;
+            self.link(&directory, &format!("upper_{name}"), &bond)?;
+            self.link(&bond, &format!("lower_{member}"), &directory)?;
+        }
+        Ok(bond)
+    }
+
+    /// Gives the interface's directory. One that has no link reports a speed of -1.
+    fn write_netdev(&self, parent: &str, name: &str, mtu: u32, speed: u32) -> io::Result<String> {
+        let directory = format!("{parent}/net/{name}");
+        self.put(&directory, "mtu", mtu)?;
+        self.put(&directory, "speed", if speed == 0 { -1 } else { i64::from(speed) })?;
+        self.put(&directory, "operstate", if speed == 0 { "down" } else { "up" })?;
+        if parent != "devices/virtual" {
+            self.link(&directory, "device", parent)?;
+        }
+        self.link("class/net", name, &directory)?;
+        Ok(directory)
+    }
 }

@@ -7,41 +7,14 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::switch::Switch;
-use crate::config::{MAX_PORTS, Port, config};
-
-macro_rules! counters {
-    ($($variant:ident $file:literal,)* ; $($idle:literal,)*) => {
-        #[derive(Clone, Copy)]
-        pub(crate) enum Counter { $($variant),* }
-        /// The files under a port's directory, with the names that mlx5 gives them.
-        pub(crate) const COUNTER_FILES: &[&str] = &[$($file,)* $($idle,)*];
-    };
-}
-
-counters! {
-    BytesSent "counters/port_xmit_data",
-    BytesReceived "counters/port_rcv_data",
-    PacketsSent "counters/port_xmit_packets",
-    PacketsReceived "counters/port_rcv_packets",
-    LinkDowned "counters/link_downed",
-    AckTimeout "hw_counters/local_ack_timeout_err",
-    SequenceNak "hw_counters/packet_seq_err",
-    OutOfSequence "hw_counters/out_of_sequence",
-    RnrNak "hw_counters/rnr_nak_retry_err",
-    OutOfBuffer "hw_counters/out_of_buffer",
-    RetriesExceeded "hw_counters/req_transport_retries_exceeded",
-    RnrRetriesExceeded "hw_counters/req_rnr_retries_exceeded",
-    ;
-    "counters/port_xmit_wait",
-    "hw_counters/np_cnp_sent",
-    "hw_counters/rp_cnp_handled",
-}
+use crate::config::{Counter, MAX_PORTS, Port, config};
 
 struct PortCounters {
     id: u32,
-    files: Vec<PathBuf>,
-    unpublished: [u64; COUNTER_FILES.len()],
-    has_moved: [bool; COUNTER_FILES.len()],
+    /// Where each counter shows, if the driver has it, and in what unit.
+    files: [Option<(PathBuf, u64)>; Counter::COUNT],
+    unpublished: [u64; Counter::COUNT],
+    has_moved: [bool; Counter::COUNT],
 }
 
 pub(crate) struct Counters {
@@ -57,7 +30,10 @@ impl Counters {
             for port in &device.ports {
                 let directory = format!("class/infiniband/{}/ports/{}", device.name, port.number);
                 let directory = config().sysfs.join(directory);
-                let files = COUNTER_FILES.iter().map(|name| directory.join(name)).collect();
+                let files = Counter::ALL.map(|counter| {
+                    let name = device.counters.file(counter, port)?;
+                    Some((directory.join(name), if name.ends_with("_data") { 4 } else { 1 }))
+                });
                 let (unpublished, has_moved) = Default::default();
                 ports.push(PortCounters { id: port.id, files, unpublished, has_moved });
             }
@@ -98,10 +74,8 @@ impl Counters {
             for (index, count) in port.unpublished.iter_mut().enumerate().filter(|it| *it.1 > 0) {
                 let total = self.switch.counter(port.id, index);
                 total.fetch_add(std::mem::take(count), SeqCst);
-                let Ok(file) = File::options().write(true).open(&port.files[index]) else {
-                    continue;
-                };
-                let unit = if index <= Counter::BytesReceived as usize { 4 } else { 1 };
+                let Some((path, unit)) = &port.files[index] else { continue };
+                let Ok(file) = File::options().write(true).open(path) else { continue };
                 // Another process may write an older total after ours; it then repeats too.
                 let mut shown = 0;
                 while shown != total.load(SeqCst) {

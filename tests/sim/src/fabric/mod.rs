@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-pub(crate) use counters::{COUNTER_FILES, Counter, Counters};
+pub(crate) use counters::Counters;
 pub(crate) use inbox::{Doorbell, Inbox};
 use memmap2::MmapRaw;
 pub(crate) use packet::{Kind, MAX_PAYLOAD, PSN_MASK, Packet, Route};

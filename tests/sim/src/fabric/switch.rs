@@ -8,8 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use memmap2::MmapRaw;
 
-use super::counters::COUNTER_FILES;
-use crate::config::{MAX_HOSTS, MAX_PORTS, Port, config};
+use crate::config::{Counter, MAX_HOSTS, MAX_PORTS, Port, config};
 use crate::os::{self, Nanos, SECOND};
 
 /// Numbers a process on its fabric, from 1. Unlike a pid it is never used again.
@@ -42,7 +41,7 @@ struct SharedPort {
     sending_until: AtomicU64,
     receiving_until: AtomicU64,
     receive_rate: AtomicU64,
-    counters: [AtomicU64; COUNTER_FILES.len()],
+    counters: [AtomicU64; Counter::COUNT],
 }
 
 pub(crate) struct Switch {

@@ -6,21 +6,13 @@ use std::ffi::{c_ulong, c_void};
 use rdma_sys::{ibv_ah_attr, ibv_qp_cap};
 
 use crate::Errno;
-use crate::plain::{Plain, blank, copy_in, copy_out};
+use crate::plain::{Plain, blank, copy_in, copy_out, structs};
 use crate::work::array;
 
 /// `RDMA_VERBS_IOCTL`.
 pub(crate) const VERBS_IOCTL: c_ulong = 0xc018_1b01;
 /// Where the numbers of a driver's own objects, methods and attributes begin.
 pub(super) const DRIVER: u16 = 0x1000;
-
-macro_rules! structs {
-    ($($name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {$(
-        #[repr(C)]
-        pub(super) struct $name { $(pub $field: $kind),* }
-        impl Plain for $name {}
-    )*};
-}
 
 structs! {
     Header { length: u16, object: u16, method: u16, attributes: u16, reserved: [u64; 2] }

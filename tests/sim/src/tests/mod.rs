@@ -37,8 +37,10 @@ macro_rules! everywhere {
     ($($test:tt)*) => { through!(verbs mlx4 mlx5: $($test)*); };
 }
 
+mod cm;
 mod faults;
 mod providers;
+mod quirks;
 mod rig;
 mod strictness;
 mod transfers;

@@ -10,7 +10,7 @@ use rdma_sys::{ibv_context, ibv_device, ibv_node_type, ibv_transport_type, verbs
 
 use super::{blank, c_pointer, cq, create, destroy, domain, minus_one_on_error, status};
 use super::{post, qp, query, sink_post, srq};
-use crate::config::{Device, config};
+use crate::config::{Device, Node, config};
 use crate::events::{Event, EventQueue, Reporter};
 use crate::plain::set_text;
 use crate::{adapter, require};
@@ -54,8 +54,10 @@ fn handles() -> &'static [DeviceHandle] {
     static HANDLES: OnceLock<Vec<DeviceHandle>> = OnceLock::new();
     let describe = |(index, device): (usize, &Device)| {
         let mut base: ibv_device = blank();
-        base.node_type = ibv_node_type::IBV_NODE_CA;
-        base.transport_type = ibv_transport_type::IBV_TRANSPORT_IB;
+        (base.node_type, base.transport_type) = match device.is_iwarp() {
+            true => (ibv_node_type::IBV_NODE_RNIC, ibv_transport_type::IBV_TRANSPORT_IWARP),
+            false => (ibv_node_type::IBV_NODE_CA, ibv_transport_type::IBV_TRANSPORT_IB),
+        };
         let (node, class) = (format!("uverbs{index}"), config().sysfs.join("class"));
         set_text(&mut base.name, device.name.as_bytes());
         set_text(&mut base.dev_name, node.as_bytes());
@@ -76,8 +78,11 @@ pub(crate) extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> Optio
     let mut list = Box::new([None; crate::config::MAX_PORTS as usize + 1]);
     let errno = status("get_device_list", || {
         require(config().host.has_kernel_support, libc::ENOSYS)?;
-        if config().host.has_nodes && config().host.has_provider {
-            list.iter_mut().zip(handles()).for_each(|(place, handle)| *place = Some(handle));
+        let host = &config().host;
+        let is_usable =
+            |it: &&DeviceHandle| host.has_provider && host.devices[it.index].node == Node::Present;
+        for (place, handle) in list.iter_mut().zip(handles().iter().filter(is_usable)) {
+            *place = Some(handle);
         }
         Ok(())
     });

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use rdma_sys::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTS};
+use rdma_sys::ibv_qp_type::IBV_QPT_UC;
 use rdma_sys::{
     ibv_qp_attr, ibv_qp_ex, ibv_qp_init_attr, ibv_qp_init_attr_ex, ibv_qp_init_attr_mask,
 };
@@ -16,6 +17,7 @@ use super::sink_post::{self, Sink};
 use super::srq::Srq;
 use super::{blank, c_pointer, create, destroy, status};
 use crate::adapter::{self, QpSetup};
+use crate::config::{Fault, fault};
 use crate::work::Op;
 use crate::{Errno, require};
 
@@ -65,6 +67,9 @@ pub(super) extern "C" fn create_qp_ex(
     context: &Context,
     init: &mut ibv_qp_init_attr_ex,
 ) -> *mut Qp {
+    if init.qp_type == IBV_QPT_UC && fault(Fault::UcNoErrno) {
+        return std::ptr::null_mut();
+    }
     create("create_qp", || {
         let is_plain = init.comp_mask & !(HAS_PD | HAS_FLAGS | HAS_OPERATIONS) == 0
             && (init.comp_mask & HAS_FLAGS == 0 || init.create_flags == 0);
