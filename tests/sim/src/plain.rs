@@ -47,6 +47,8 @@ pub(crate) fn set_text(array: &mut [c_char], text: &[u8]) {
 /// Declares structs of the kernel's interface, which are all plain.
 macro_rules! structs {
     ($($name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {$(
+        // Some are only ever copied in, which Rust 1.85 does not count as making one.
+        #[allow(dead_code)]
         #[repr(C)]
         pub(super) struct $name { $(pub $field: $kind),* }
         impl $crate::plain::Plain for $name {}

@@ -96,7 +96,7 @@ symbols! {
     ibv_import_dm(context handle) => verbs::unsupported_null;
 }
 
-/// Newer than any release whose providers can run.
+/// Few kernels have this, and nor does the model.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_port_speed() -> std::ffi::c_int {
     verbs::unsupported_status()

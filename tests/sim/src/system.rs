@@ -74,6 +74,12 @@ extern "C" fn stat(path: *const c_char, into: *mut c_void) -> c_int {
     unsafe { libc::syscall(libc::SYS_newfstatat, at, redirect(path), into, 0) as c_int }
 }
 
+/// The same, for a library that was built against a glibc before 2.33.
+#[unsafe(no_mangle)]
+extern "C" fn __xstat(_version: c_int, path: *const c_char, into: *mut c_void) -> c_int {
+    stat(path, into)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn access(path: *const c_char, mode: c_int) -> c_int {
     // SAFETY: the kernel checks the caller's pointer.

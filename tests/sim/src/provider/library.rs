@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use crate::config::{Provider, config};
 
 /// Releases of rdma-core.
-const KNOWN: [u32; 1] = [44];
+const KNOWN: [u32; 2] = [44, 65];
 
 pub(super) fn provider() -> Provider {
     config().host.provider.expect("only a provider's calls come here")
