@@ -1,6 +1,6 @@
 //! Curves as text: a mark at each record, and dots between.
 
-use super::{Screen, length, widest};
+use super::screen::{Screen, length, widest};
 use crate::axis::Axis;
 use crate::curves::Curves;
 

@@ -1,20 +1,16 @@
 //! Charts as text. Colour and Unicode are extras: every chart reads without them.
 
 mod canvas;
+mod screen;
+
+pub(crate) use screen::Screen;
+use screen::widest;
 
 use crate::bars::Bars;
 use crate::chart::Chart;
 use crate::heat::{Grid, Heat, Map, SHADES};
 
-const SERIES_COLOURS: [u8; 6] = [36, 33, 35, 32, 34, 31];
 const SHADE_COLOURS: [u8; 6] = [32, 33, 33, 31, 31, 91];
-
-pub(crate) struct Screen {
-    pub(crate) width: usize,
-    pub(crate) height: usize,
-    pub(crate) unicode: bool,
-    pub(crate) colour: bool,
-}
 
 pub(crate) fn draw(chart: &Chart, screen: &Screen) -> String {
     let lines = match chart {
@@ -25,63 +21,7 @@ pub(crate) fn draw(chart: &Chart, screen: &Screen) -> String {
     lines.iter().map(|line| line.trim_end().to_owned() + "\n").collect()
 }
 
-fn length(text: &str) -> usize {
-    text.chars().count()
-}
-
-fn widest<'a>(texts: impl IntoIterator<Item = &'a str>) -> usize {
-    texts.into_iter().map(length).max().unwrap_or(0)
-}
-
 impl Screen {
-    /// One of a set of glyphs, by its place.
-    fn glyph(&self, unicode: &str, ascii: &str, index: usize) -> char {
-        let set = if self.unicode { unicode } else { ascii };
-        set.chars().nth(index).unwrap_or('?')
-    }
-
-    /// A series' mark: a shape for the first few, and then a letter.
-    fn mark(&self, series: usize) -> char {
-        let letters = "abcdefghijklmnpqrstuvw";
-        self.glyph(&format!("●□▲◇{letters}"), &format!("*o#x{letters}"), series)
-    }
-
-    fn paint(&self, text: &str, colour: u8) -> String {
-        if self.colour { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.into() }
-    }
-
-    fn paint_series(&self, text: &str, series: usize) -> String {
-        self.paint(text, SERIES_COLOURS[series % SERIES_COLOURS.len()])
-    }
-
-    /// `text` in at most `room` characters. The middle goes, since names differ at either end.
-    fn fit(&self, text: &str, room: usize) -> String {
-        let shown = |c: char| if self.unicode || c.is_ascii() { c } else { '?' };
-        let text: Vec<_> = text.chars().map(shown).collect();
-        if text.len() <= room {
-            return text.into_iter().collect();
-        }
-        let (head, tail) = (&text[..(room - 1) / 2], &text[text.len() - room / 2..]);
-        head.iter().chain(&['~']).chain(tail).collect()
-    }
-
-    /// Painted keys of one character, with their labels, on as few lines as hold them.
-    fn legend<'a>(&self, entries: impl Iterator<Item = (String, &'a str)>) -> Vec<String> {
-        let mut lines: Vec<String> = Vec::new();
-        let mut used = self.width;
-        for (key, label) in entries {
-            let label = self.fit(label, self.width - 2);
-            if used + 2 + length(&label) > self.width {
-                lines.push(String::new());
-                used = 0;
-            }
-            used += 4 + length(&label);
-            let last = lines.len() - 1;
-            lines[last] += &format!("{key} {label}  ");
-        }
-        lines
-    }
-
     fn bars(&self, chart: &Bars) -> Vec<String> {
         let labels =
             widest(chart.bars.iter().map(|bar| bar.label.as_str())).min(self.width * 2 / 5);
