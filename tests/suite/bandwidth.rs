@@ -208,7 +208,8 @@ fn either_kind_of_post_call_moves_the_messages(rig: &Rig) {
 
 on!(path_options_are_read_back: sim, rxe);
 fn path_options_are_read_back(rig: &Rig) {
-    let modes: &[_] = if rig.backend == Backend::Sim { &[("", 3)] } else { &[("", 0), ("-R", 0)] };
+    let modes: &[_] =
+        if rig.backend == Backend::Sim { &[("", 3), ("-R", 3)] } else { &[("", 0), ("-R", 0)] };
     for &(mode, sl) in modes {
         let line = format!("rdma-readbw -n 5 -m 512 --tclass 104 -o 2 {mode}");
         let record = in_full(rig, &format!("{line} -S {sl}"));
@@ -218,7 +219,7 @@ fn path_options_are_read_back(rig: &Rig) {
         );
         // Soft-RoCE accepts a service level, and ignores it.
         if rig.backend == Backend::Rxe {
-            rig.via(format!("{line} -S 3")).exits(3).says("--sl 3 did not take effect");
+            assert_eq!(in_full(rig, &format!("{line} -S 3")).text("sl"), "-");
         }
     }
 }

@@ -56,7 +56,14 @@ impl Effect {
 }
 
 /// The tools do not rely on what these break, or these runs never come near it.
-const HARMLESS: [&str; 29] = [
+const HARMLESS: [&str; 36] = [
+    "no-rdma-cm",
+    "uc-no-errno",
+    "query-blank",
+    "query-sl-zero",
+    "query-class-shifted",
+    "old-eth-speed",
+    "congestion=100",
     "memlock",
     "inline-928",
     "inline-clamp=64",
@@ -108,7 +115,11 @@ pub(crate) fn effect(fault: &str) -> Effect {
         "qp-fatal" => Effect::new(3, &[], &["choosing a path"]).possibly(ALL),
         "drop-large=1024" => cannot_start(&["MTU that works is 1024"]),
 
-        "pcie-slow" => warns(ALL, &["PCIe link"]),
+        "pcie-slow" | "pcie-uplink-slow" => warns(ALL, &["PCIe link"]),
+        // Verified messages never go through the extended calls.
+        "wr-list-error" | "wr-list-stall" => {
+            warns(&[], &["--post-calls classic"]).possibly(&[Sender, Reader])
+        }
         "async-event=99" => warns(ALL, &["unknown type 99"]),
         "inline-refuse=65-" | "inline-hang=65-" | "inline-error=65-" | "inline-corrupt=65-"
         | "inline-late=1-" => warns(INLINERS, &["falling back to -I"]),

@@ -73,7 +73,8 @@ fn each_fault_is_told_apart(rig: &mut Rig) {
         let outcome = rig.a.fault(fault).run("rdma-inline-probe -c RC --timeout 1");
         let expected = ["send", "write"].map(|op| format!("RC {op} {sizes} FAIL"));
         assert_eq!(rows(outcome.exits(1)), expected);
-        assert_eq!(outcome.stdout.matches(detail).count(), 2, "{detail}");
+        let classic = |line: &&str| line.split("; extended: ").next().unwrap().contains(detail);
+        assert_eq!(outcome.stdout.lines().filter(classic).count(), 2, "{detail}");
     }
 }
 

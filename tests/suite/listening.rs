@@ -100,7 +100,8 @@ fn only_its_own_word_lets_it_send_to_an_unproved_peer(rig: &Rig) {
     rig.pair(client, "rdma-writebw --no-check").0.ok();
     assert_eq!(rig.b.packets_sent(), 10);
     rig.pair(client, "rdma-writebw").0.ok().says("checks the path all the same");
-    assert_eq!(rig.b.packets_sent(), 22);
+    // Two messages prove the path, and a list of four each kind of post call.
+    assert_eq!(rig.b.packets_sent(), 10 + 2 + 8 + 10);
 }
 
 /// Its open descriptors and its resident pages, once it has no client.

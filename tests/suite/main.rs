@@ -1,5 +1,6 @@
 //! Tests of the built binaries, a module a subject. `tests/harness/lib.rs` says how to write one.
 
+mod adapters;
 mod bandwidth;
 mod bench;
 mod blame;
@@ -31,6 +32,7 @@ mod perftest_peers;
 mod perftest_versions;
 mod perftesting;
 mod plot;
+mod pods;
 mod ports;
 mod probing;
 mod providers;

@@ -39,8 +39,8 @@ fn check_cells(rig: &Rig, wanted: fn(&str) -> bool) {
         [&rig.a, &rig.b].iter().for_each(|host| _ = host.run("sysctl -q vm.nr_hugepages=8").ok());
     }
     for (options, cells) in table() {
-        // The simulator has no rdma_cm, and this machine may have no huge pages.
-        if rig.backend == Backend::Sim && ["-R", "--use-hugepages"].contains(&options.as_str()) {
+        // This machine may have no huge pages.
+        if rig.backend == Backend::Sim && options == "--use-hugepages" {
             continue;
         }
         for (tool, cell) in tools().zip(&cells).filter(|(tool, _)| wanted(tool)) {

@@ -44,8 +44,6 @@ fn check_cells(rig: &mut Rig, step: usize) {
     for (start, (provider, link)) in set_ups.enumerate() {
         if rig.provider(provider) {
             let lines = cells().into_iter().skip(start % step).step_by(step);
-            // The tools bind by GID to join an InfiniBand group, which the kernel refuses.
-            let lines = lines.filter(|line| link == "roce" || !line.contains("--mcg"));
             cases.extend(lines.map(|line| (provider, link, line)));
         }
     }

@@ -11,10 +11,7 @@ const LINKS: [&str; 3] = ["roce", "infiniband", "iwarp"];
 on!(the_tools_connect_on_every_link: sim);
 fn the_tools_connect_on_every_link(_: &Rig) {
     let cases = LINKS.into_iter().flat_map(|link| tools().map(move |tool| (link, tool)));
-    // iWARP has no atomics, and a READ there needs access that the tools do not ask for.
-    let is_possible = |(link, tool): &(&str, &str)| {
-        *link != "iwarp" || !(tool.contains("atomic") || tool.contains("read"))
-    };
+    let is_possible = |(link, tool): &(&str, &str)| *link != "iwarp" || !tool.contains("atomic");
     in_parallel(&Vec::from_iter(cases.filter(is_possible)), |rig, (link, tool)| {
         rig.a.profile(link);
         rig.b.profile(link);

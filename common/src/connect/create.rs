@@ -12,6 +12,11 @@ use crate::verbs::{self, Access, Capacity, Channel, Cq, Device, Domain, MMAP, Me
 use crate::verbs::{Qp, QpSpec, Srq, Transport};
 use crate::{Failure, Result};
 
+/// `vm.nr_hugepages` counts pages of the default size, which is 512 MiB on some arm64 kernels.
+const HUGE_PAGE_POOL: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
+/// The most that a provider pins for one entry of a queue.
+const LARGEST_ENTRY: u64 = 1024;
+
 /// Registers memory. `need` is all that the program will register.
 pub(crate) fn memory(
     domain: &Arc<Domain>,
@@ -21,26 +26,37 @@ pub(crate) fn memory(
     need: u64,
 ) -> Result<Arc<Memory>> {
     Memory::of_kind(domain, kind, len, access).map_err(|error| {
-        explain_memory(error, kind, need).during(format_args!("registering {}", bytes(len as u64)))
+        explain_memory(domain, error, kind, need)
+            .during(format_args!("registering {}", bytes(len as u64)))
     })
 }
 
-fn explain_memory(error: verbs::Error, kind: MemoryKind, need: u64) -> Failure {
+fn explain_memory(
+    domain: &Arc<Domain>,
+    error: verbs::Error,
+    kind: MemoryKind,
+    need: u64,
+) -> Failure {
     match (error.verb, kind) {
         (MMAP, MemoryKind::HostHugePages) => {
             let pages = need.div_ceil(MemoryKind::HUGE_PAGE as u64);
             Failure::could_not_start("--use-hugepages: there are too few free 2 MiB pages")
                 .evidence(error)
-                .remedy(format!("as root, reserve {pages} more (sysctl vm.nr_hugepages)"))
+                .remedy(format!("as root, add {pages} to {HUGE_PAGE_POOL}"))
         }
         (MMAP, MemoryKind::Host) => Failure::could_not_start(error).remedy("use smaller buffers"),
-        _ => match (error.errno, diagnose::locked_memory_limit()) {
-            (libc::ENOMEM | libc::EPERM, Some(limit)) => {
-                diagnose::locked_memory(limit, need).evidence(error)
-            }
-            _ => error.into(),
+        _ => match diagnose::binding_memory_limit(domain, error, need) {
+            Some(limit) => diagnose::locked_memory(limit, need).evidence(error),
+            None => error.into(),
         },
     }
+}
+
+/// The refusal of a queue of `entries`, if the locked-memory limit is behind it.
+fn locked_ring(device: &Arc<Device>, error: verbs::Error, entries: u32) -> Option<Failure> {
+    let need = u64::from(entries).next_power_of_two() * LARGEST_ENTRY;
+    let limit = diagnose::binding_memory_limit(&Domain::new(device).ok()?, error, need)?;
+    Some(diagnose::locked_rings(error, limit))
 }
 
 /// A size that a device may refuse.
@@ -69,6 +85,7 @@ impl Attribute {
     /// The refusal that this attribute explains, if a smaller value `works` and `asked` does not.
     fn explain(
         self,
+        device: &Arc<Device>,
         error: verbs::Error,
         asked: u32,
         works: impl Fn(u32) -> bool,
@@ -78,17 +95,23 @@ impl Attribute {
         }
         let Self { name, option, least } = self;
         let limit = largest(least, asked, works)?;
-        let mut failure = match diagnose::locked_memory_limit_behind(error) {
-            Some(_) => Failure::from(error),
-            None => Failure::could_not_start(error).remedy(format!("use {option} {limit} or less")),
-        };
+        let mut failure = locked_ring(device, error, asked).unwrap_or_else(|| {
+            Failure::could_not_start(error).remedy(format!("use {option} {limit} or less"))
+        });
         failure.cause = format!("the device refuses {name} {asked}; its limit here is {limit}");
         Some(failure.evidence(error))
     }
 
-    fn make<T>(self, depth: u32, make: impl Fn(u32) -> verbs::Result<T>) -> Result<T> {
+    fn make<T>(
+        self,
+        device: &Arc<Device>,
+        depth: u32,
+        make: impl Fn(u32) -> verbs::Result<T>,
+    ) -> Result<T> {
         make(depth).map_err(|error| {
-            self.explain(error, depth, |depth| make(depth).is_ok()).unwrap_or_else(|| error.into())
+            self.explain(device, error, depth, |depth| make(depth).is_ok())
+                .or_else(|| locked_ring(device, error, depth))
+                .unwrap_or_else(|| error.into())
         })
     }
 }
@@ -98,12 +121,12 @@ pub(crate) fn cq(
     depth: u32,
     channel: Option<&Arc<Channel>>,
 ) -> Result<Arc<Cq>> {
-    let made = CQ_DEPTH.make(depth, |depth| Cq::new(device, depth, channel));
+    let made = CQ_DEPTH.make(device, depth, |depth| Cq::new(device, depth, channel));
     made.map_err(|failure| failure.during("making a completion queue"))
 }
 
 pub(crate) fn srq(domain: &Arc<Domain>, depth: u32) -> Result<Arc<Srq>> {
-    let made = SRQ_DEPTH.make(depth, |depth| Srq::new(domain, depth));
+    let made = SRQ_DEPTH.make(&domain.device, depth, |depth| Srq::new(domain, depth));
     made.map_err(|failure| failure.during("making a shared receive queue"))
 }
 
@@ -117,6 +140,7 @@ pub(crate) fn explain_qp(spec: &QpSpec, error: verbs::Error) -> Failure {
 }
 
 fn find_qp_fault(spec: &QpSpec, error: verbs::Error) -> Failure {
+    let device = &spec.domain.device;
     let works = |capacity| Qp::new(&QpSpec { capacity, ..spec.clone() }).is_ok();
     // If asking again works, the refusal was chance.
     if works(spec.capacity) {
@@ -136,7 +160,7 @@ fn find_qp_fault(spec: &QpSpec, error: verbs::Error) -> Failure {
                 works(capacity)
             };
             let asked = *field(&mut { spec.capacity });
-            if let Some(failure) = attribute.explain(error, asked, works_with) {
+            if let Some(failure) = attribute.explain(device, error, asked, works_with) {
                 return failure;
             }
         }
@@ -148,5 +172,6 @@ fn find_qp_fault(spec: &QpSpec, error: verbs::Error) -> Failure {
         let remedy = format!("use -c {}", usual.transport);
         return Failure::could_not_start(cause).evidence(error).remedy(remedy);
     }
-    Failure::from(error).evidence("the smallest queue pair is refused too")
+    let failure = locked_ring(device, error, 1).unwrap_or_else(|| error.into());
+    failure.evidence("the smallest queue pair is refused too")
 }

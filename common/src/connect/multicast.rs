@@ -48,8 +48,13 @@ pub(crate) fn unused_group(path: &Path) -> Ipv6Addr {
 
 pub(crate) fn join(activity: &Activity, path: &Path, group: Ipv6Addr) -> Result<Membership> {
     if path.limits.link == Link::InfiniBand {
-        let joined =
-            activity.allowing(JOIN_WAIT, || cm::Id::join(path.gid.address, group, JOIN_WAIT));
+        let local = path.port.cm_address().ok_or_else(|| {
+            let cause =
+                format!("--mcg on InfiniBand needs an IPoIB address, and {} has none", path.port);
+            Failure::could_not_start(cause)
+                .remedy("load ib_ipoib, and give the port's interface an IP address")
+        })?;
+        let joined = activity.allowing(JOIN_WAIT, || cm::Id::join(local, group, JOIN_WAIT));
         let remedy = "check that rdma_ucm is loaded, and that the subnet manager allows new groups";
         let (id, lid) = joined.map_err(|error| Failure::could_not_start(error).remedy(remedy))?;
         return Ok(Membership::Subnet { _id: id, lid });

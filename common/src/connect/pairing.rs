@@ -85,6 +85,12 @@ pub(crate) fn fresh_psn() -> u32 {
 
 /// Why a connection over `path` could not be made.
 pub(crate) fn explain(error: verbs::Error, path: impl Display) -> Failure {
+    if error == cm::NO_DEVICE {
+        let cause = "librdmacm cannot use a device whose node GUID is 0";
+        return Failure::could_not_start(cause)
+            .evidence(format!("the path is {path}"))
+            .remedy("give the virtual function a MAC address or a node GUID, or leave -R out");
+    }
     Failure::could_not_start(error).evidence(format!("the path is {path}")).remedy(
         "check that the two addresses reach each other (ping), or choose others with -d and -x",
     )

@@ -1,4 +1,7 @@
 //! A path: one address at each end, and the settings of the queue pairs that cross it.
+//!
+//! Both ends build it from the same two tables and the same request, so they agree on its MTU and
+//! its limits without sending them.
 
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
@@ -60,6 +63,7 @@ pub(crate) struct Path {
     pub(crate) address: AddressEntry,
     /// The address for rdma_cm, if that makes the connections.
     pub(crate) socket: Option<SocketAddr>,
+    own_port: PortEntry,
     pub(crate) peer_port: PortEntry,
     pub(crate) peer_address: AddressEntry,
     /// Whether packets carry a global header even inside an InfiniBand subnet.
@@ -107,6 +111,7 @@ impl Path {
             address: address.clone(),
             socket: found.socket,
             peer_address: peer_port.addresses.get(peer.address)?.clone(),
+            own_port: entry.clone(),
             peer_port: peer_port.clone(),
             is_global: names_a_gid || request.traffic_class.is_some(),
             limits,
@@ -136,8 +141,21 @@ impl Path {
 
     /// Whether both ends are one port, so that no link is crossed.
     pub(crate) fn is_one_port(&self) -> bool {
+        // Virtual functions on different hosts all have a GUID of 0 until they are given one.
+        if self.port.device.guid == 0 || self.peer_port.guid == 0 {
+            return self.port.gids.iter().any(|gid| gid.address == self.peer_address.gid);
+        }
         let number = self.peer_port.name.rsplit(':').next().and_then(|number| number.parse().ok());
         self.port.device.guid == self.peer_port.guid && number == Some(self.port.number)
+    }
+
+    /// The Gb/s that `qps` queue pairs can have in one direction; unknown if no link is crossed.
+    pub(crate) fn gbps_for(&self, qps: u32) -> Option<f64> {
+        let share = |port: &PortEntry| {
+            let members = port.member_gbps.map_or(f64::INFINITY, |gbps| gbps * f64::from(qps));
+            Some(port.gbps?.min(members))
+        };
+        Some(share(&self.own_port)?.min(share(&self.peer_port)?)).filter(|_| !self.is_one_port())
     }
 
     /// Of a peer that goes by its LID alone, only the subnet is known.

@@ -9,7 +9,7 @@ use crate::control::Frame;
 use crate::host::{Address, Port};
 use crate::supervise::PeerLink;
 use crate::text::join;
-use crate::verbs::{GidKind, Link};
+use crate::verbs::{Gid, GidKind, Link};
 use crate::{Failure, Result, os};
 
 const MAX_PORTS: usize = 48;
@@ -32,7 +32,7 @@ pub(crate) struct AddressEntry {
     pub(crate) ip: IpAddr,
     /// 2 if the route to the peer leaves from this address, 1 if only from its interface.
     pub(crate) on_route: u8,
-    /// False if `-x` asks for another.
+    /// False if `-x` asks for another, or if it is another network namespace's.
     pub(crate) allowed: bool,
 }
 
@@ -41,6 +41,8 @@ pub(crate) struct PortEntry {
     pub(crate) name: String,
     pub(crate) link: Link,
     pub(crate) gbps: Option<f64>,
+    /// On a bond, the rate of one member.
+    pub(crate) member_gbps: Option<f64>,
     pub(crate) mtu: u32,
     pub(crate) lid: u16,
     pub(crate) guid: u64,
@@ -63,8 +65,28 @@ impl fmt::Display for AddressEntry {
     }
 }
 
+/// Which GIDs may be used.
+#[derive(Clone, Copy)]
+enum GidChoice {
+    Index(u8),
+    /// A pod must not pass a test on its host's address, or on another pod's.
+    OfThisNamespace,
+    Any,
+}
+
+impl GidChoice {
+    fn allows(self, gid: &Gid) -> bool {
+        // An address vector has one byte for the index.
+        u8::try_from(gid.index).is_ok_and(|index| match self {
+            Self::Index(wanted) => index == wanted,
+            Self::OfThisNamespace => !gid.is_foreign,
+            Self::Any => true,
+        })
+    }
+}
+
 impl AddressEntry {
-    fn of(address: &Address, gid_index: Option<u8>, route: Option<IpAddr>) -> Self {
+    fn of(address: &Address, choice: GidChoice, route: Option<IpAddr>) -> Self {
         let (gid, ip) = (&address.gid, address.ip());
         let on_interface = |route| {
             let mut addresses =
@@ -77,18 +99,16 @@ impl AddressEntry {
             gid: gid.address,
             ip,
             on_route: if route == Some(ip) { 2 } else { route.is_some_and(on_interface).into() },
-            // An address vector has one byte for the index.
-            allowed: gid_index
-                .map_or(gid.index <= u8::MAX.into(), |index| gid.index == u32::from(index)),
+            allowed: choice.allows(gid),
         }
     }
 }
 
 impl PortEntry {
-    fn of(port: &Port, rdma_cm: bool, gid_index: Option<u8>, route: Option<IpAddr>) -> Self {
+    fn of(port: &Port, rdma_cm: bool, choice: GidChoice, route: Option<IpAddr>) -> Self {
         let addresses = port.addresses(rdma_cm);
         let mut addresses: Vec<_> =
-            addresses.iter().map(|address| AddressEntry::of(address, gid_index, route)).collect();
+            addresses.iter().map(|address| AddressEntry::of(address, choice, route)).collect();
         addresses.sort_by_key(|address| (!address.allowed, address.on_route < 2));
         addresses.truncate(MAX_ADDRESSES);
         let (attributes, device) = (&port.attributes, &port.device);
@@ -96,6 +116,7 @@ impl PortEntry {
             name: port.to_string(),
             link: attributes.link,
             gbps: attributes.gbps,
+            member_gbps: port.member_gbps(),
             mtu: attributes.mtu,
             lid: attributes.lid,
             guid: device.guid,
@@ -110,7 +131,8 @@ impl PortEntry {
         let frame = Frame::new("port")
             .with("name", &self.name)
             .with("link", self.link)
-            .with_some("gbps", self.gbps);
+            .with_some("gbps", self.gbps)
+            .with_some("member-gbps", self.member_gbps);
         let frame = frame.with("mtu", self.mtu).with("lid", self.lid).with("guid", self.guid);
         frame
             .with("firmware", &self.firmware)
@@ -120,11 +142,13 @@ impl PortEntry {
 
     fn from_frame(frame: &Frame) -> Result<Self> {
         let short = |key| Ok::<_, Failure>(frame.get::<String>(key)?.chars().take(80).collect());
+        let is_rate = |gbps: &f64| (0.001..1e6).contains(gbps);
         let mtu = Some(frame.get::<u32>("mtu")?).filter(|mtu| mtu.is_power_of_two() && *mtu >= 256);
         Ok(Self {
             name: short("name")?,
             link: frame.get("link")?,
-            gbps: frame.optional("gbps")?.filter(|gbps: &f64| (0.001..1e6).contains(gbps)),
+            gbps: frame.optional("gbps")?.filter(is_rate),
+            member_gbps: frame.optional("member-gbps")?.filter(is_rate),
             mtu: mtu.ok_or_else(|| frame.bad("mtu"))?,
             lid: frame.get("lid")?,
             guid: frame.get("guid")?,
@@ -144,7 +168,13 @@ impl PortTable {
         gid_index: Option<u8>,
         route: Option<IpAddr>,
     ) -> Self {
-        let entry = |port| PortEntry::of(port, rdma_cm, gid_index, route);
+        let has_own = ports.iter().flat_map(|port| &port.gids).any(|gid| !gid.is_foreign);
+        let choice = match gid_index {
+            Some(index) => GidChoice::Index(index),
+            None if has_own => GidChoice::OfThisNamespace,
+            None => GidChoice::Any,
+        };
+        let entry = |port| PortEntry::of(port, rdma_cm, choice, route);
         Self { ports: ports.iter().take(MAX_PORTS).map(entry).collect(), gid_index }
     }
 

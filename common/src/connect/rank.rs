@@ -125,6 +125,7 @@ mod tests {
             name: name.into(),
             link: Link::Roce,
             gbps: Some(gbps),
+            member_gbps: None,
             mtu: 4096,
             lid: 0,
             guid: 0,

@@ -1,6 +1,6 @@
 //! One small queue pair for single messages, beside those that a test is about.
 //!
-//! It carries the trials of a path and of inline sizes, and the markers round a measured window.
+//! It carries the trials of a path, of lists and of inline sizes, and the markers round a measured window.
 //! It has a completion queue and two buffers of its own, so nothing that goes wrong on it can
 //! disturb a test's counts.
 
@@ -47,11 +47,11 @@ impl SideQp {
         let depth = DEPTH.min(domain.device.limits.queue_depth);
         let capacity = Capacity { sends: depth, receives: depth, send_sges: 1, inline: 0 };
         let spec = QpSpec::new(domain, Transport::SERVICE, capacity, &cq);
-        Self::new(&spec, bytes, Access::LOCAL_WRITE)
+        Self::new(&spec, bytes, (Access::SOURCE, Access::LOCAL_WRITE))
     }
 
-    /// `spec` has one completion queue, and `access` is that of the incoming buffer.
-    pub(crate) fn new(spec: &QpSpec, bytes: u32, access: Access) -> Result<Self> {
+    /// `spec` has one completion queue, and `access` is that of the outgoing and the incoming buffer.
+    pub(crate) fn new(spec: &QpSpec, bytes: u32, access: (Access, Access)) -> Result<Self> {
         let qp = create::qp(spec)?;
         let (len, need) = (bytes as usize, 2 * u64::from(bytes));
         let register = |access| create::memory(&spec.domain, MemoryKind::Host, len, access, need);
@@ -59,8 +59,8 @@ impl SideQp {
             connected: Connected::default(),
             qp,
             cq: spec.send_cq.clone(),
-            outgoing: register(Access::SOURCE)?,
-            incoming: register(access)?,
+            outgoing: register(access.0)?,
+            incoming: register(access.1)?,
             sends: SendAccount::default(),
             receives: ReceiveAccount::new(0),
             arrived: 0,
@@ -86,8 +86,8 @@ impl SideQp {
         self.connected.peer_qps.first().copied()
     }
 
-    pub(crate) fn post_receive(&mut self, bytes: u32) -> Result<()> {
-        let receive = (self.receives.next_posted, self.incoming.span(0, bytes));
+    pub(crate) fn post_receive(&mut self, offset: usize, bytes: u32) -> Result<()> {
+        let receive = (self.receives.next_posted, self.incoming.span(offset, bytes));
         let posted = self.qp.post_receive(&[receive]);
         posted.map_err(|refused| ledger::driver_fault(verbs::Error::from(refused)))?;
         self.receives.next_posted += 1;
@@ -165,7 +165,7 @@ impl SideQp {
 
     pub(crate) fn expect_markers(&mut self, count: u32) -> Result<()> {
         // A marker is empty, but siw refuses a receive with no SGE.
-        (0..count).try_for_each(|_| self.post_receive(1))
+        (0..count).try_for_each(|_| self.post_receive(0, 1))
     }
 
     pub(crate) fn send_marker(&mut self) -> Result<()> {

@@ -214,7 +214,7 @@ impl PathSearch<'_> {
         let peer = &self.supervisor.peer;
         let pattern = |token: u64| Pattern { stream: (token >> 32) as u32, message: token as u32 };
         let token = RandomState::new().hash_one(bytes);
-        qp.post_receive(bytes)?;
+        qp.post_receive(0, bytes)?;
         let peer_token = peer.swap(&Frame::new("token").with("value", token))?.get("value")?;
         pattern(peer_token).write(&qp.outgoing, 0, bytes);
         let start = Instant::now();

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::port::Port;
 use super::sysfs::{entries, read};
+use crate::verbs::Link;
 
 /// Each column, and the counters whose sum it is. Drivers name them differently, and each has
 /// only its own: these are mlx5's, rxe's, bnxt_re's and irdma's.
@@ -17,11 +18,19 @@ pub(crate) const COUNTER_COLUMNS: [(&str, &[&str]); 4] = [
             "duplicate_request",
             "to_retransmits",
             "RetransSegs",
+            "tcpRetransSegs",
         ],
     ),
     (
         "rnr",
-        &["rnr_nak_retry_err", "out_of_buffer", "rcvd_rnr_err", "send_rnr_err", "rnr_naks_rcvd"],
+        &[
+            "rnr_nak_retry_err",
+            "out_of_buffer",
+            "rcvd_rnr_err",
+            "send_rnr_err",
+            "rnr_naks_rcvd",
+            "rx_out_of_buffer",
+        ],
     ),
     (
         "sequence_errors",
@@ -32,13 +41,31 @@ pub(crate) const COUNTER_COLUMNS: [(&str, &[&str]); 4] = [
             "rcvd_seq_err",
             "out_of_seq_request",
             "seq_err_naks_rcvd",
+            "oos_drop_count",
         ],
     ),
     (
         "congestion",
-        &["np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled", "rp_cnp_ignored"],
+        &[
+            "np_ecn_marked_roce_packets",
+            "np_cnp_sent",
+            "rp_cnp_handled",
+            "rp_cnp_ignored",
+            "rx_ecn_marked_pkts",
+            "tx_cnp_pkts",
+            "rx_cnp_pkts",
+            "np_cnp_pkts",
+            "rp_cnp_pkts",
+            "RxECNMrkd",
+            "cnpSent",
+            "cnpHandled",
+            "cnpIgnored",
+        ],
     ),
 ];
+
+/// irdma has these in both of its modes, but they count TCP's segments.
+const IWARP_ONLY: [&str; 2] = ["RetransSegs", "tcpRetransSegs"];
 
 /// A value for each of [`COUNTER_COLUMNS`]; unknown where the driver has none of its counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -70,19 +97,23 @@ impl Port {
     }
 
     pub(crate) fn counter_files(&self) -> CounterFiles {
-        CounterFiles(self.folder().join("hw_counters"))
+        CounterFiles { folder: self.folder().join("hw_counters"), link: self.attributes.link }
     }
 }
 
 /// Where a port's counters are. It does not keep the device open.
-pub(crate) struct CounterFiles(PathBuf);
+pub(crate) struct CounterFiles {
+    folder: PathBuf,
+    link: Link,
+}
 
 impl CounterFiles {
     pub(crate) fn read(&self) -> Counters {
-        let present = entries(&self.0);
+        let mut present = entries(&self.folder);
+        present.retain(|name| self.link == Link::Iwarp || !IWARP_ONLY.contains(&name.as_str()));
         Counters(COUNTER_COLUMNS.map(|(_, names)| {
             let names = present.iter().filter(|name| names.contains(&name.as_str()));
-            let values = names.filter_map(|name| read(&self.0.join(name))?.parse().ok());
+            let values = names.filter_map(|name| read(&self.folder.join(name))?.parse().ok());
             values.reduce(u64::wrapping_add)
         }))
     }

@@ -1,6 +1,10 @@
 //! Turning a refusal from verbs into its cause and its remedy.
+//!
+//! One errno has many causes, so a remedy is given only once something on the host has been seen
+//! that bears it out.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::port::Port;
@@ -8,7 +12,7 @@ use super::sysfs::{entries, read};
 use crate::failure::Kind;
 use crate::os::{self, AbandonableThread};
 use crate::text::{bytes, join};
-use crate::verbs::{self, Link, Listed, PortState};
+use crate::verbs::{self, Access, Domain, Link, Listed, Memory, PortState};
 use crate::{Failure, Result};
 
 const MAKE_SOFT_ROCE: &str = "load the adapter's driver, or make a Soft-RoCE device, as root:\n\
@@ -19,14 +23,17 @@ const RAISE_MEMLOCK: &str = "run 'ulimit -l unlimited' first; for that, put '* -
     /etc/security/limits.conf, LimitMEMLOCK=infinity in a systemd unit,\n\
     or --ulimit memlock=-1 on a container";
 
+/// The kernel says EAGAIN when a cgroup's limit is reached, and drivers ENOMEM for their own.
+const FREE_RESOURCES: &str = "ask for less, or free the device's resources: 'rdma resource show' lists them,\n\
+    an rdma cgroup's rdma.max may limit them, and rdma-ports --check tests the host";
+
 impl From<verbs::Error> for Failure {
     fn from(error: verbs::Error) -> Self {
         let failure = Failure::could_not_start(error);
-        if let Some(limit) = locked_memory_limit_behind(error) {
-            let evidence = format!("the locked-memory limit is {}", bytes(limit));
-            return failure.evidence(evidence).remedy(RAISE_MEMLOCK);
-        }
         match error.errno {
+            libc::ENOMEM | libc::EAGAIN if error.verb.starts_with("ibv_") => {
+                failure.remedy(FREE_RESOURCES)
+            }
             libc::EMFILE | libc::ENFILE => failure.remedy("raise the open-file limit (ulimit -n)"),
             libc::EOPNOTSUPP | libc::ENOSYS => failure.remedy("use a device that supports this"),
             _ => failure.remedy("see the kernel's log (dmesg) for the driver's reason"),
@@ -34,10 +41,27 @@ impl From<verbs::Error> for Failure {
     }
 }
 
-/// The locked-memory limit, if it may be why a queue was refused: adapters pin their rings too.
-pub(crate) fn locked_memory_limit_behind(error: verbs::Error) -> Option<u64> {
-    let is_short = matches!(error.errno, libc::ENOMEM | libc::EPERM);
-    if is_short && error.verb.starts_with("ibv_create") { locked_memory_limit() } else { None }
+/// The locked-memory limit, if that is why pinning `need` bytes failed with `error`.
+///
+/// A privilege lifts the limit with most drivers but not all, so only registering shows whether
+/// it binds.
+pub(crate) fn binding_memory_limit(
+    domain: &Arc<Domain>,
+    error: verbs::Error,
+    need: u64,
+) -> Option<u64> {
+    let limit = locked_memory_limit()?;
+    let would_pass = os::pinned_bytes().unwrap_or(0).saturating_add(need) > limit;
+    let is_refused =
+        || Memory::new(domain, need.min(limit + 1) as usize, Access::LOCAL_WRITE).is_err();
+    (matches!(error.errno, libc::ENOMEM | libc::EPERM) && would_pass && is_refused())
+        .then_some(limit)
+}
+
+/// Why a queue could not be made under `limit`: adapters pin their rings too.
+pub(crate) fn locked_rings(error: verbs::Error, limit: u64) -> Failure {
+    let evidence = format!("the locked-memory limit is {}", bytes(limit));
+    Failure::could_not_start(error).evidence(evidence).remedy(RAISE_MEMLOCK)
 }
 
 /// The limit in bytes on registered memory; `None` if there is none.
@@ -64,12 +88,26 @@ fn node_of(device: &str) -> Option<String> {
     entries(&nodes).into_iter().find(is_own)
 }
 
+/// Whether the kernel has the device, and this process was given no way to it. A pod sees all of
+/// its host's devices, and has the nodes of its own.
+pub fn is_out_of_reach(device: &str) -> bool {
+    kernel_devices().iter().any(|known| known == device) && !has_node(device)
+}
+
+fn has_node(device: &str) -> bool {
+    node_of(device).is_some_and(|node| Path::new("/dev/infiniband").join(node).exists())
+}
+
 /// Why libibverbs does not list a device that the kernel has.
 pub fn unusable(device: &str) -> Failure {
     let Some(node) = node_of(device) else {
         let cause =
             format!("{device} is in sysfs, but the kernel offers no verbs interface for it");
-        return Failure::could_not_start(cause).remedy("as root: modprobe ib_uverbs");
+        let has_module = kernel_devices().iter().any(|other| node_of(other).is_some());
+        return Failure::could_not_start(cause).remedy(match has_module {
+            true => "use another device; a sub-device for subnet management never has one",
+            false => "as root: modprobe ib_uverbs",
+        });
     };
     if !Path::new("/dev/infiniband").join(&node).exists() {
         return no_node(device, &node);
@@ -163,11 +201,9 @@ fn how_to_activate(awaits_subnet_manager: bool) -> &'static str {
 pub fn obstacle(name: &str, failure: &Failure) -> &'static str {
     let device = name.split(':').next().unwrap_or(name);
     let folder = verbs::sysfs_root().join("class/infiniband").join(name.replace(':', "/ports/"));
-    let has_node =
-        node_of(device).is_some_and(|node| Path::new("/dev/infiniband").join(node).exists());
     match folder.exists() {
         false => "present",
-        true if has_node && failure.kind != Kind::CannotOpenDevice => "provider",
+        true if has_node(device) && failure.kind != Kind::CannotOpenDevice => "provider",
         true => "node",
     }
 }
@@ -189,13 +225,25 @@ pub fn no_gid(port: &Port) -> Failure {
         .remedy("give its network interface an IP address (ip address add)")
 }
 
-/// A warning, if the PCIe link cannot carry what the port can.
+/// A warning, if a PCIe link on the way to the host's memory cannot carry what the port can.
 pub fn slow_pcie(port: &Port) -> Option<String> {
-    let (link, gbps) = (port.pcie()?, port.attributes.gbps?);
-    let carried = link.gbps();
-    (carried < gbps).then(|| {
-        format!("the PCIe link of {port} ({link}) carries {carried:.0} Gb/s, less than the port's {gbps}")
-    })
+    let (hop, gbps) = (port.slowest_pcie()?, port.attributes.gbps?);
+    let (link, carried) = (hop.current, hop.current.gbps());
+    let which = match hop.bridge {
+        Some(bridge) => format!("the PCIe link of bridge {bridge} above {port}"),
+        None => format!("the PCIe link of {port}"),
+    };
+    (carried < gbps)
+        .then(|| format!("{which} ({link}) carries {carried:.0} Gb/s, less than the port's {gbps}"))
+}
+
+/// A warning, if the port is a bond that has lost a member. Its rate is then that of the rest, so
+/// no share of the link would show the loss.
+pub fn broken_bond(port: &Port) -> Option<String> {
+    let bond = port.bond()?;
+    let down = bond.members.iter().filter(|(_, gbps)| gbps.is_none()).map(|(name, _)| name);
+    let down = Some(join(down, ", ")).filter(|names| !names.is_empty())?;
+    Some(format!("{port} is on the bond {}, which has no link on {down}", bond.name))
 }
 
 /// The largest value from `floor` to below `refused` that `works`, if `floor` does.

@@ -5,12 +5,15 @@
 
 mod counters;
 pub mod diagnose;
+mod netdev;
+mod pcie;
 mod port;
 mod select;
 mod sysfs;
 
 pub(crate) use counters::{COUNTER_COLUMNS, CounterFiles, Counters};
+pub use pcie::{Pcie, PcieHop};
+pub use port::Port;
 pub(crate) use port::{Address, preference};
-pub use port::{Pcie, Port};
 pub use select::all_ports;
 pub(crate) use select::{active_ports, keep_active};

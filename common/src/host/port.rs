@@ -1,10 +1,14 @@
 //! One port, with what verbs and sysfs know of it.
+//!
+//! Its attributes and GIDs are read once, when it is found. The rest is read from sysfs on demand,
+//! and is unknown wherever a driver or a container leaves the file out.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::netdev::{self, Bond};
 use super::sysfs::{entries, read};
 use crate::os;
 use crate::verbs::{self, Device, Gid, GidKind, Link, PortAttributes, Route};
@@ -22,27 +26,6 @@ pub struct Port {
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.device.name, self.number)
-    }
-}
-
-/// A PCIe link.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pcie {
-    pub(crate) gigatransfers: f64,
-    pub(crate) lanes: u32,
-}
-
-impl Pcie {
-    /// The rate in one direction after line coding, before packet overhead.
-    pub fn gbps(&self) -> f64 {
-        let coding = if self.gigatransfers < 8.0 { 0.8 } else { 128.0 / 130.0 };
-        self.gigatransfers * coding * f64::from(self.lanes)
-    }
-}
-
-impl fmt::Display for Pcie {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}GT/s,x{}", self.gigatransfers, self.lanes)
     }
 }
 
@@ -67,11 +50,18 @@ impl Port {
         let attributes = (1..=device.ports).map(|number| device.port(number));
         let attributes = attributes.collect::<verbs::Result<Vec<_>>>()?;
         let gids = device.gids(&attributes)?;
+        let addresses = os::own_addresses();
         let port = |(number, attributes)| {
             let mut port = Self { device: device.clone(), number, attributes, gids: Vec::new() };
             for (_, gid) in gids.iter().filter(|(owner, _)| *owner == number) {
-                port.gids.push(Gid { netdev: port.netdev_of(gid), ..gid.clone() });
+                let mut gid = Gid { netdev: port.netdev_of(gid), ..gid.clone() };
+                gid.is_foreign =
+                    port.attributes.link == Link::Roce && !netdev::is_here(&gid, &addresses);
+                port.gids.push(gid);
             }
+            // Verbs give one member's speed for a bond, and some drivers 100 for any above 40.
+            let gbps = port.visible_ethernet().and_then(|name| netdev::gbps(&name));
+            port.attributes.gbps = gbps.or(port.attributes.gbps);
             port
         };
         Ok((1..=device.ports).zip(attributes).map(port).collect())
@@ -91,7 +81,7 @@ impl Port {
 
     /// The GID that is tried first.
     pub fn best_gid(&self) -> Option<&Gid> {
-        self.gids.iter().min_by_key(|gid| preference(gid.kind, gid.ip()))
+        self.gids.iter().min_by_key(|gid| (gid.is_foreign, preference(gid.kind, gid.ip())))
     }
 
     /// The network interface of the best GID, or else the port's own (IPoIB on InfiniBand).
@@ -105,8 +95,33 @@ impl Port {
         })
     }
 
+    fn visible_netdev(&self) -> Option<String> {
+        self.netdev().filter(|_| self.best_gid().is_none_or(|gid| !gid.is_foreign))
+    }
+
+    fn visible_ethernet(&self) -> Option<String> {
+        self.visible_netdev().filter(|_| self.attributes.link != Link::InfiniBand)
+    }
+
+    pub(super) fn bond(&self) -> Option<Bond> {
+        netdev::bond_under(self.visible_ethernet()?)
+    }
+
+    /// The most that one queue pair can have of a bond, which sends each flow over one member.
+    pub(crate) fn member_gbps(&self) -> Option<f64> {
+        self.bond()?.members.iter().filter_map(|(_, gbps)| *gbps).reduce(f64::max)
+    }
+
+    /// The interface whose MTU sets a RoCE port's, with that MTU, if it is in this namespace. The
+    /// kernel gives it the first GID. A VLAN or a macvlan above it has no say.
+    pub fn limiting_netdev(&self) -> Option<(String, u32)> {
+        let first = self.gids.iter().min_by_key(|gid| gid.index).filter(|gid| !gid.is_foreign)?;
+        let name = first.netdev.clone().or_else(|| self.netdev())?;
+        netdev::mtu(&name).map(|mtu| (name, mtu))
+    }
+
     pub fn netdev_mtu(&self) -> Option<u32> {
-        let netdev = self.netdev()?;
+        let netdev = self.visible_netdev()?;
         let places = [self.device.sysfs.join("device/net"), verbs::sysfs_root().join("class/net")];
         places.iter().find_map(|place| read(&place.join(&netdev).join("mtu")))?.parse().ok()
     }
@@ -137,24 +152,6 @@ impl Port {
         self.link_target("device").filter(|name| name.contains(':') && name.contains('.'))
     }
 
-    /// The link as it was negotiated.
-    pub fn pcie(&self) -> Option<Pcie> {
-        self.pcie_link("current")
-    }
-
-    /// The link that the device is capable of.
-    pub fn best_pcie(&self) -> Option<Pcie> {
-        self.pcie_link("max")
-    }
-
-    fn pcie_link(&self, which: &str) -> Option<Pcie> {
-        let speed = self.bus_file(&format!("{which}_link_speed"))?;
-        let gigatransfers = speed.split_whitespace().next()?.parse().ok()?;
-        let lanes = self.bus_file(&format!("{which}_link_width"))?.parse().ok()?;
-        // A virtual function reports a width of 0 or 255.
-        (1..=32).contains(&lanes).then_some(Pcie { gigatransfers, lanes })
-    }
-
     /// The port's addresses, best first. Under rdma_cm only those with an IP address count.
     pub(crate) fn addresses(&self, rdma_cm: bool) -> Vec<Address> {
         let mut found = Vec::new();
@@ -173,7 +170,9 @@ impl Port {
                 found.extend(sockets.into_iter().flatten().map(Some).map(address));
             }
         }
-        found.sort_by_key(|address| preference(address.gid.kind, address.ip()));
+        found.sort_by_key(|address| {
+            (address.gid.is_foreign, preference(address.gid.kind, address.ip()))
+        });
         found
     }
 

@@ -5,6 +5,7 @@
 
 mod child;
 mod clock;
+mod memory;
 mod net;
 mod process;
 mod shared_page;
@@ -15,8 +16,9 @@ mod wait;
 pub use child::{detach, die_with_parent, pass_descriptor, signal_group};
 pub(crate) use child::{ignore_interrupt, inherited_descriptor, send_signal};
 pub(crate) use clock::{cpu_time, now_ns};
-pub(crate) use net::{interface_addresses, interface_name};
-pub(crate) use process::{affinity, locked_memory_limit, set_affinity};
+pub(crate) use memory::{cache_line, locked_memory_limit, page_size, pinned_bytes};
+pub(crate) use net::{interface_addresses, interface_name, own_addresses};
+pub(crate) use process::{affinity, set_affinity};
 pub use process::{die_by, exit_now, hostname, raise_descriptor_limit, terminal_width};
 pub(crate) use shared_page::{OnlyAtomics, SharedPage, SharedText};
 pub use signals::Signals;

@@ -3,7 +3,7 @@
 use std::io;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Pid, gethostname};
 use signal_hook::low_level;
 
@@ -32,13 +32,6 @@ pub fn exit_now(status: i32) -> ! {
 pub fn die_by(signal: i32) -> ! {
     let _ = low_level::emulate_default_handler(signal);
     exit_now(128 + signal)
-}
-
-/// The locked-memory limit in bytes; `None` when there is none.
-#[allow(clippy::useless_conversion, reason = "the type is narrower on 32-bit hosts")]
-pub(crate) fn locked_memory_limit() -> Option<u64> {
-    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
-    (limit != RLIM_INFINITY).then_some(limit.into())
 }
 
 pub fn raise_descriptor_limit() {

@@ -84,7 +84,11 @@ impl ProbeContext {
 
     /// A queue that is polled through `ibv_start_poll`; a SKIP if the device has none.
     pub fn extended_queue(&self, depth: u32) -> Probed<Queue> {
-        let extended = ExtendedCq::new(&self.port.device, depth)?;
+        let extended =
+            ExtendedCq::new(&self.port.device, depth).map_err(|error| match error.errno {
+                0 => Finding::skip(error),
+                _ => error.into(),
+            })?;
         Ok(Queue::new(extended.plain().clone(), Some(extended), self.timeout))
     }
 

@@ -49,6 +49,24 @@ impl Finding {
         self
     }
 
+    pub fn could_not_run(&self) -> bool {
+        self.trouble.is_some()
+    }
+
+    /// Both findings as one, with the graver verdict. A SKIP yields to any other, unless it could
+    /// not run.
+    pub fn joined_with(self, other: Self) -> Self {
+        let gravity = |finding: &Self| match finding.verdict {
+            Verdict::Fail => 4,
+            Verdict::Skip if finding.could_not_run() => 3,
+            Verdict::Note => 2,
+            Verdict::Pass => 1,
+            Verdict::Skip => 0,
+        };
+        let detail = format!("{}; {}", self.detail, other.detail);
+        Self { detail, ..if gravity(&other) > gravity(&self) { other } else { self } }
+    }
+
     /// Adds a free choice or a harmless departure, which turns a PASS into a NOTE.
     pub fn noting(mut self, departure: impl Display) -> Self {
         if self.verdict == Verdict::Pass {

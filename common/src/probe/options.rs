@@ -81,11 +81,22 @@ const CONTEXT: [Column; 5] = [
 impl Shared {
     /// A printer whose default columns are `device`, the tool's `own`, `verdict` and `detail`.
     pub fn printer(&self, own: &[Column]) -> Result<Printer> {
+        self.printer_with(own, &[])
+    }
+
+    /// The same, with `further` columns that are printed only on request.
+    pub fn printer_with(&self, own: &[Column], further: &[Column]) -> Result<Printer> {
         let columns =
             |context: &[Column]| [&[DEVICE], own, &[VERDICT], context, &[DETAIL]].concat();
         let defaults: Vec<_> = columns(&[]).iter().map(|column| column.name).collect();
         let (format, chosen) = (self.format.unwrap_or_default(), self.columns.as_deref());
-        Printer::new(format, &columns(&CONTEXT), &defaults, chosen, !self.no_header)
+        Printer::new(
+            format,
+            &columns(&[&CONTEXT, further].concat()),
+            &defaults,
+            chosen,
+            !self.no_header,
+        )
     }
 
     /// The first option given that shapes records, for a mode that prints none to refuse.

@@ -28,6 +28,12 @@ impl Error {
     pub fn is_unsupported(&self) -> bool {
         matches!(self.errno, libc::EOPNOTSUPP | libc::ENOSYS)
     }
+
+    /// Whether this is how a provider declines a feature that it need not have. Some say EINVAL,
+    /// and bnxt_re sets no errno at all.
+    pub fn declines_feature(&self) -> bool {
+        self.is_unsupported() || matches!(self.errno, 0 | libc::EINVAL)
+    }
 }
 
 impl fmt::Display for Error {

@@ -22,6 +22,10 @@ const OPTION_LEVEL_ID: i32 = 0;
 const OPTION_TOS: i32 = 0;
 const AF_IB: u16 = 27;
 
+/// An address was bound, but librdmacm could not tell which device has it.
+pub(crate) const NO_DEVICE: Error =
+    Error { verb: "finding the address's device", errno: libc::ENODEV };
+
 struct Events(*mut rdma_event_channel);
 
 // SAFETY: librdmacm lets any thread use a channel.
@@ -107,6 +111,21 @@ impl Id {
         Ok(id)
     }
 
+    /// Binds the id to `address`, and so to its device.
+    fn bind(&self, address: SocketAddr) -> Result<()> {
+        let local = SockAddr::from(address);
+        // SAFETY: the id is alive, and the address outlives the call.
+        let bind = || unsafe { rdma_bind_addr(self.raw, local.as_ptr().cast_mut().cast()) };
+        status("rdma_bind_addr", format_args!("{}", address.ip()), bind)?;
+        // librdmacm finds a device by its node GUID. If that is 0 the call succeeds without a
+        // device, and later calls follow the null pointer.
+        // SAFETY: the id is alive.
+        match unsafe { (*self.raw).verbs.is_null() } {
+            true => Err(NO_DEVICE),
+            false => Ok(()),
+        }
+    }
+
     /// Moves `qp` to `state` on the path that rdma_cm resolved, with `how`'s own choices laid over.
     fn advance(&self, qp: &Qp, state: ibv_qp_state::Type, how: &Connection) -> Result<()> {
         let (mut to, mut mask) = (entering(state), 0);
@@ -162,20 +181,16 @@ impl Id {
     }
 
     /// Joins an InfiniBand group at the subnet administrator, and gives the LID that it assigned.
-    pub(crate) fn join(
-        port_gid: Ipv6Addr,
-        group: Ipv6Addr,
-        limit: Duration,
-    ) -> Result<(Self, u16)> {
+    ///
+    /// The kernel takes the group's parameters from the broadcast group of the bound address. Only
+    /// an IPoIB address has one, so `local` is that and not the port's GID.
+    pub(crate) fn join(local: SocketAddr, group: Ipv6Addr, limit: Duration) -> Result<(Self, u16)> {
         let id = Self::new(&Events::new()?, rdma_port_space::RDMA_PS_UDP)?;
-        let (mut local, mut wanted) = (IbAddress::new(port_gid), IbAddress::new(group));
-        // SAFETY: the id is alive, and both addresses outlive their calls.
-        unsafe {
-            let bind = || rdma_bind_addr(id.raw, (&raw mut local).cast());
-            status("rdma_bind_addr", format_args!("{port_gid}"), bind)?;
-            let join = || rdma_join_multicast(id.raw, (&raw mut wanted).cast(), null_mut());
-            status("rdma_join_multicast", format_args!("{group}"), join)?;
-        }
+        id.bind(local)?;
+        let mut wanted = IbAddress::new(group);
+        // SAFETY: the id is alive, and the address outlives the call.
+        let join = || unsafe { rdma_join_multicast(id.raw, (&raw mut wanted).cast(), null_mut()) };
+        status("rdma_join_multicast", format_args!("{group}"), join)?;
         let joined = [Kind::RDMA_CM_EVENT_MULTICAST_JOIN];
         let lid = id.events.expect("rdma_join_multicast", &joined, limit)?.group_lid;
         Ok((id, lid))
@@ -189,7 +204,7 @@ impl Drop for Id {
     }
 }
 
-/// `struct sockaddr_ib`, which addresses by GID and so needs no IPoIB.
+/// `struct sockaddr_ib`, which names a group by its GID.
 #[repr(C)]
 struct IbAddress {
     family: u16,
@@ -223,13 +238,9 @@ impl Listener {
     /// Listens on a free port of `address`.
     pub(crate) fn bind(address: SocketAddr, traffic_class: u8) -> Result<Self> {
         let id = Id::for_connection(&Events::new()?, traffic_class)?;
-        let local = SockAddr::from(address);
-        // SAFETY: the id is alive, and the address outlives the call.
-        unsafe {
-            let bind = || rdma_bind_addr(id.raw, local.as_ptr().cast_mut().cast());
-            status("rdma_bind_addr", format_args!("{}", address.ip()), bind)?;
-            status("rdma_listen", format_args!(""), || rdma_listen(id.raw, 8))?;
-        }
+        id.bind(address)?;
+        // SAFETY: the id is alive.
+        status("rdma_listen", format_args!(""), || unsafe { rdma_listen(id.raw, 8) })?;
         Ok(Self(id))
     }
 
@@ -267,12 +278,13 @@ impl Dialer {
     /// Resolves the path and asks the listener for a connection to `qp`.
     pub(crate) fn dial(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<Id> {
         let id = Id::for_connection(&self.events, how.route.traffic_class)?;
-        let (from, to) = (SockAddr::from(self.from), SockAddr::from(self.to));
-        let pointer = |address: &SockAddr| address.as_ptr().cast_mut().cast();
+        id.bind(self.from)?;
+        let to = SockAddr::from(self.to);
+        let destination = to.as_ptr().cast_mut().cast();
         let milliseconds = limit.as_millis().min(i32::MAX as u128) as i32;
         // SAFETY: the id is alive, and the addresses and parameters outlive their calls.
         unsafe {
-            let resolve = || rdma_resolve_addr(id.raw, pointer(&from), pointer(&to), milliseconds);
+            let resolve = || rdma_resolve_addr(id.raw, null_mut(), destination, milliseconds);
             status("rdma_resolve_addr", format_args!("{}", self.to), resolve)?;
             self.events.expect("rdma_resolve_addr", &[Kind::RDMA_CM_EVENT_ADDR_RESOLVED], limit)?;
             id.check_device(qp)?;

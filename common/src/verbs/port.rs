@@ -1,4 +1,7 @@
-//! A port's state, speed and GID table.
+//! A port's state, speed and GID table, as verbs report them.
+//!
+//! Verbs give a speed as two codes, which on Ethernet are only a driver's approximation. `host`
+//! corrects that from sysfs, and adds what sysfs knows of each GID's interface.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -77,6 +80,8 @@ pub struct Gid {
     pub(crate) address: Ipv6Addr,
     pub netdev: Option<String>,
     pub(crate) ifindex: u32,
+    /// Whether its interface is in another network namespace, as a pod's host's is.
+    pub is_foreign: bool,
 }
 
 impl Gid {
@@ -127,6 +132,8 @@ fn data_rate(link: Link, width: u8, speed: u32) -> Option<f64> {
         2 => 5.0 * coding(0.8),
         4 => 10.0 * coding(0.8),
         8 => 10.0,
+        // FDR signals at 14.0625, of which 64 bits in 66 are data.
+        16 if link == Link::InfiniBand => 13.64,
         16 => 14.0,
         32 => 25.0,
         64 => 50.0,
@@ -175,7 +182,7 @@ impl Device {
         })
     }
 
-    /// The filled GID slots of every port, each with its port's number and no netdev name yet.
+    /// The filled GID slots of every port, each with its port's number and nothing yet of its netdev.
     pub(crate) fn gids(&self, ports: &[PortAttributes]) -> Result<Vec<(u8, Gid)>> {
         const VERB: &str = "ibv_query_gid_table";
         let slots = ports.iter().map(|port| port.gid_slots).sum::<usize>().max(1);
@@ -202,7 +209,8 @@ impl Device {
         };
         // SAFETY: both views of a GID are plain bytes.
         let address = unsafe { entry.gid.raw }.into();
-        Gid { index: entry.gid_index, kind, address, netdev: None, ifindex: entry.ndev_ifindex }
+        let (index, ifindex) = (entry.gid_index, entry.ndev_ifindex);
+        Gid { index, kind, address, netdev: None, ifindex, is_foreign: false }
     }
 }
 

@@ -1,4 +1,7 @@
 //! Making queue pairs and shared receive queues.
+//!
+//! A queue pair holds everything that it was made from, so they are freed in the order that verbs
+//! require. `transition` connects it, and `work` and `batch` post to it.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -12,7 +15,7 @@ use super::address::AddressHandle;
 use super::call::{Error, Result, blank, create, release, status};
 use super::cq::Cq;
 use super::device::Domain;
-use super::transport::Transport;
+use super::transport::{Op, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
@@ -65,6 +68,12 @@ impl QpSpec {
         Self { domain, transport, capacity, send_cq, receive_cq, srq: None, extended_ops: 0 }
     }
 
+    /// The same, with the `ibv_wr_*` calls for a SEND or a WRITE, and if `immediate` for that too.
+    pub fn extended(self, op: Op, immediate: bool) -> Self {
+        let with_immediate = if immediate { op.extended_flag_with_immediate() } else { 0 };
+        Self { extended_ops: op.extended_flag() | with_immediate, ..self }
+    }
+
     fn attributes(&self) -> ibv_qp_init_attr_ex {
         // SAFETY: a plain C struct.
         let mut wanted: ibv_qp_init_attr_ex = unsafe { blank() };
@@ -103,7 +112,8 @@ pub struct Qp {
     handles: RefCell<Vec<AddressHandle>>,
     /// What `admit` last accepted: an address handle, or null for none.
     admitted: Cell<Option<*mut ibv_ah>>,
-    _parts: Box<QpSpec>,
+    /// It keeps the domain and the other queues alive.
+    spec: Box<QpSpec>,
 }
 
 // SAFETY: a queue pair may move between threads. One in a thread domain never leaves its `QpSet`.
@@ -140,7 +150,7 @@ impl Qp {
             group: None,
             handles: RefCell::default(),
             admitted: Cell::new(None),
-            _parts: Box::new(spec.clone()),
+            spec: Box::new(spec.clone()),
         })
     }
 
@@ -177,7 +187,11 @@ impl Qp {
         self.granted
     }
 
-    pub(crate) fn has_extended_calls(&self) -> bool {
+    pub(super) fn extended_ops(&self) -> u64 {
+        self.spec.extended_ops
+    }
+
+    pub fn has_extended_calls(&self) -> bool {
         !self.extended.is_null()
     }
 

@@ -71,7 +71,8 @@ impl std::fmt::Display for QpState {
 pub struct Queried {
     pub(crate) state: QpState,
     pub capacity: Capacity,
-    pub(crate) mtu: u32,
+    /// Unknown if the driver leaves it blank.
+    pub(crate) mtu: Option<u32>,
     pub(crate) service_level: u8,
     /// Unknown without a global header.
     pub(crate) traffic_class: Option<u8>,
@@ -96,7 +97,7 @@ impl Qp {
         (to.qkey, to.qp_access_flags) = (QKEY, how.access.remote_bits());
         let own = match self.transport {
             Transport::Ud => Mask::IBV_QP_QKEY,
-            _ => Mask::IBV_QP_ACCESS_FLAGS,
+            Transport::Rc | Transport::Uc => Mask::IBV_QP_ACCESS_FLAGS,
         };
         self.modify(to, own | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT)
     }
@@ -124,7 +125,7 @@ impl Qp {
         let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
         let mask = match self.transport {
             Transport::Rc => retries | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
-            _ => Mask(0),
+            Transport::Uc | Transport::Ud => Mask(0),
         };
         self.modify(to, mask | Mask::IBV_QP_SQ_PSN)
     }
@@ -157,7 +158,7 @@ impl Qp {
         Ok(Queried {
             state: QpState(found.qp_state),
             capacity: found.cap.into(),
-            mtu: mtu_bytes(found.path_mtu),
+            mtu: (found.path_mtu != 0).then(|| mtu_bytes(found.path_mtu)),
             service_level: found.ah_attr.sl,
             traffic_class: (found.ah_attr.is_global != 0)
                 .then_some(found.ah_attr.grh.traffic_class),

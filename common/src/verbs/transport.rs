@@ -1,7 +1,7 @@
 //! The transports and the operations, and what each transport can do.
 //!
-//! Other code asks these questions and never compares a transport with a name. So a new transport
-//! is a new case in this file, and in `qp.rs` and `transition.rs`, which make and connect it.
+//! The measuring tools ask these questions and never compare a transport with a name. So a new
+//! transport is a new case here, and in `qp.rs` and `transition.rs`, which make and connect it.
 
 /// The bytes before the payload in every UD receive buffer.
 pub const UD_HEADER: u32 = 40;

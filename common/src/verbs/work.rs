@@ -1,4 +1,7 @@
 //! Work requests, and posting a list that is built for the occasion.
+//!
+//! This is the slow way, for probes and trials. Each call is reported to the observer, and a
+//! refusal keeps the provider's exact return value. The loops use `batch`.
 
 use std::ptr::null_mut;
 
@@ -31,6 +34,14 @@ impl Op {
             Self::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE.0.into(),
             Self::Read => Ops::IBV_QP_EX_WITH_RDMA_READ.0.into(),
             Self::FetchAdd | Self::CompareSwap => 0,
+        }
+    }
+
+    pub(super) fn extended_flag_with_immediate(self) -> u64 {
+        match self {
+            Self::Send => Ops::IBV_QP_EX_WITH_SEND_WITH_IMM.0.into(),
+            Self::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM.0.into(),
+            Self::Read | Self::FetchAdd | Self::CompareSwap => 0,
         }
     }
 }
@@ -157,6 +168,36 @@ fn post_receives(
     post_list(verb, &mut list, None, |request, next| request.next = next, post)
 }
 
+/// # Safety
+/// `qp` must have the call for `work`, which is a SEND or a WRITE that suits its transport.
+unsafe fn build_extended(qp: *mut ibv_qp_ex, work: &Work<'_>) -> i32 {
+    let Remote { address, key } = work.remote;
+    let piece = |span: &Span<'_>| ibv_data_buf {
+        addr: span.0.addr as *mut _,
+        length: span.0.length as usize,
+    };
+    let pieces: Vec<_> = work.spans.iter().map(piece).collect();
+    // SAFETY: as the caller promises. The spans outlive the calls, and a `Span` is an `ibv_sge`.
+    unsafe {
+        ibv_wr_start(qp);
+        ((*qp).wr_id, (*qp).wr_flags) = (work.id, work.request().send_flags);
+        match (work.op, work.immediate.map(u32::to_be)) {
+            (Op::Write, Some(immediate)) => ibv_wr_rdma_write_imm(qp, key, address, immediate),
+            (Op::Write, None) => ibv_wr_rdma_write(qp, key, address),
+            (_, Some(immediate)) => ibv_wr_send_imm(qp, immediate),
+            (_, None) => ibv_wr_send(qp),
+        }
+        if let Some((handle, number)) = work.datagram {
+            ibv_wr_set_ud_addr(qp, handle.raw(), number, QKEY);
+        }
+        match work.inline {
+            true => ibv_wr_set_inline_data_list(qp, pieces.len(), pieces.as_ptr()),
+            false => ibv_wr_set_sge_list(qp, work.spans.len(), work.spans.as_ptr().cast()),
+        }
+        ibv_wr_complete(qp)
+    }
+}
+
 impl Qp {
     /// Posts `work` as one list. None of it is posted unless exactly the datagrams are addressed.
     pub fn post_send(&self, work: &[Work<'_>]) -> Result<(), Refused> {
@@ -177,6 +218,27 @@ impl Qp {
             |request, next| request.next = next,
             post,
         )
+    }
+
+    /// Posts one SEND or WRITE through the `ibv_wr_*` calls, which the queue pair must have for it.
+    pub fn post_extended(&self, work: &Work<'_>) -> Result<(), Refused> {
+        const VERB: &str = "ibv_wr_complete";
+        let needed = match work.immediate {
+            Some(_) => work.op.extended_flag_with_immediate(),
+            None => work.op.extended_flag(),
+        };
+        let has_call = self.has_extended_calls() && self.extended_ops() & needed != 0;
+        if !has_call || !work.op.carries_payload() || !self.admit(work.handle()) {
+            return Err(Refused { verb: VERB, code: libc::EINVAL, at: Some(0) });
+        }
+        let mut code = 0;
+        let posted =
+            observed(VERB, format_args!("{}", Listing { len: 1, last: Some(work) }), || {
+                // SAFETY: the queue pair has the call, and an address handle exactly if it needs one.
+                code = unsafe { build_extended(self.extended, work) };
+                if code == 0 { Ok(()) } else { Err(Refused { verb: VERB, code, at: None }.into()) }
+            });
+        posted.map_err(|_| Refused { verb: VERB, code, at: None })
     }
 
     /// Posts one receive for each id and span, as one list.

@@ -1,4 +1,8 @@
 //! Examining one transport and operation: every size, then the top sizes in harder ways.
+//!
+//! A classic queue pair is examined first, and then an extended one if the device has any. They
+//! share a record, which has the worse verdict. A second lane carries ordinary messages as a control,
+//! so that silence is blamed on a size only while the device is seen to work.
 
 use std::time::Duration;
 
@@ -7,6 +11,7 @@ use common::probe::{Finding, ProbeContext, Probed, remark, step, until};
 use common::record::Verdict;
 use common::verbs::{Capacity, Transport};
 
+use crate::calls::Calls;
 use crate::faults::Faults;
 use crate::grant::{self, Grant};
 use crate::lane::{Lane, Progress};
@@ -24,9 +29,32 @@ const BRIEF: Duration = Duration::from_millis(1);
 const LOSSES: u32 = 5;
 
 pub(crate) fn examine(context: &ProbeContext, case: Case, options: &Options) -> Probed {
-    let grant = grant::find(context, case.transport, options.inline_size)?;
+    // Every grant is on record before any trial, so one that a crash left unverified can be seen.
+    let mut grants = Vec::new();
+    for calls in grant::kinds(context, case)? {
+        let grant = grant::find(context, case, calls, options.inline_size);
+        if let Ok(grant) = &grant {
+            context.set(calls.columns().0, grant.returned.inline);
+        }
+        grants.push(grant);
+    }
+    let mut findings = grants.into_iter().map(|grant| {
+        grant
+            .and_then(|grant| examine_grant(context, case, &grant, options))
+            .unwrap_or_else(|early| early)
+    });
+    let classic = findings.next().ok_or_else(|| Finding::skip("there is no queue pair to try"))?;
+    if classic.could_not_run() {
+        return Err(classic);
+    }
+    Ok(match findings.next() {
+        Some(extended) => classic.joined_with(extended.under("extended")),
+        None => classic,
+    })
+}
+
+fn examine_grant(context: &ProbeContext, case: Case, grant: &Grant, options: &Options) -> Probed {
     let granted = grant.returned.inline;
-    context.set("granted", granted);
     let mtu = if case.transport == Transport::Ud { context.port.attributes.mtu } else { u32::MAX };
     let most = mtu.min(MOST_BYTES);
     if let Some(size) = options.size.filter(|&size| size > most) {
@@ -38,7 +66,7 @@ pub(crate) fn examine(context: &ProbeContext, case: Case, options: &Options) -> 
         Some(size) => (Some((size, size)), None),
         None => (Some((0, top)), (top < most).then_some(top + 1)),
     };
-    let mut exam = Exam::new(context, case, &grant, over.unwrap_or(top))?;
+    let mut exam = Exam::new(context, case, grant, over.unwrap_or(top))?;
     let mut finding = match sizes {
         Some((low, high)) => exam.within_grant(low, high)?,
         None => Finding::note(format!("the grant is {granted}")),
@@ -58,6 +86,7 @@ pub(crate) fn examine(context: &ProbeContext, case: Case, options: &Options) -> 
 struct Exam<'a> {
     context: &'a ProbeContext,
     case: Case,
+    calls: Calls,
     capacity: Capacity,
     longest: u32,
     /// Missing when the last trial left it unusable.
@@ -75,11 +104,12 @@ struct Exam<'a> {
 impl<'a> Exam<'a> {
     /// Checks first that ordinary messages arrive, and whether the device has immediates.
     fn new(context: &'a ProbeContext, case: Case, grant: &Grant, longest: u32) -> Probed<Self> {
-        let capacity = grant.asked;
-        let open = || Lane::new(context, case, capacity, longest);
+        let (calls, capacity) = (grant.calls, grant.asked);
+        let open = || Lane::new(context, case, calls, capacity, longest);
         let mut exam = Self {
             context,
             case,
+            calls,
             capacity,
             longest,
             lane: None,
@@ -115,10 +145,13 @@ impl<'a> Exam<'a> {
     fn within_grant(&mut self, low: u32, high: u32) -> Probed {
         (low..=high).try_for_each(|size| self.try_size(size, Style::Single))?;
         self.try_top(low, high, Style::RoundTheQueue)?;
-        self.try_top(low, high, Style::WrongKey)?;
+        // The extended calls take no key with inline data.
+        if self.calls == Calls::Classic {
+            self.try_top(low, high, Style::WrongKey)?;
+        }
         self.try_several_sges(low, high)?;
         if let Some(verified) = self.verified(low, high) {
-            self.context.set("verified", verified);
+            self.context.set(self.calls.columns().1, verified);
         }
         let mut faults = self.faults.describe(self.immediates);
         if self.hang_confirmed && !faults.is_empty() {
@@ -151,7 +184,7 @@ impl<'a> Exam<'a> {
         let usual = self.capacity;
         let several =
             Capacity { send_sges: SGES.min(self.context.port.device.limits.sges), ..usual };
-        let lane = Lane::new(self.context, self.case, several, self.longest).ok();
+        let lane = Lane::new(self.context, self.case, self.calls, several, self.longest).ok();
         if several.send_sges < 2 || lane.as_ref().is_none_or(|lane| lane.granted() < high) {
             self.several_sges = false;
             return Ok(());
@@ -215,7 +248,7 @@ impl<'a> Exam<'a> {
     /// Gives up after `wait` without progress, and only while controls keep arriving.
     fn attempt(&mut self, trial: Trial, wait: Duration) -> Probed<Option<Fault>> {
         step(trial);
-        let open = || Lane::new(self.context, self.case, self.capacity, self.longest);
+        let open = || Lane::new(self.context, self.case, self.calls, self.capacity, self.longest);
         let mut lane = self.lane.take().map_or_else(open, Ok)?;
         lane.begin(trial);
         let mut controls = 0;
@@ -238,7 +271,8 @@ impl<'a> Exam<'a> {
         let mut fault = run(self.context, &mut self.control, control)?;
         for _ in 1..LOSSES {
             if self.may_be_chance(fault) {
-                self.control = Lane::new(self.context, self.case, self.capacity, self.longest)?;
+                self.control =
+                    Lane::new(self.context, self.case, self.calls, self.capacity, self.longest)?;
                 fault = run(self.context, &mut self.control, control)?;
             }
         }

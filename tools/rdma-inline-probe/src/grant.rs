@@ -2,13 +2,15 @@
 
 use common::host::diagnose::largest;
 use common::probe::{Finding, ProbeContext, Probed};
-use common::verbs::{self, Capacity, Qp, QpSpec, Transport};
+use common::verbs::{self, Capacity, Qp, Transport};
 
-use crate::options::MOST_BYTES;
+use crate::calls::Calls;
+use crate::options::{Case, MOST_BYTES};
 
 const DEPTH: u32 = 100;
 
 pub(crate) struct Grant {
+    pub(crate) calls: Calls,
     pub(crate) asked: Capacity,
     pub(crate) returned: Capacity,
     queried: Option<Capacity>,
@@ -16,21 +18,38 @@ pub(crate) struct Grant {
     clamped: Option<(u32, u32)>,
 }
 
+fn capacity(context: &ProbeContext, inline: u32) -> Capacity {
+    let depth = DEPTH.min(context.port.device.limits.queue_depth);
+    Capacity { sends: depth, receives: depth, send_sges: 1, inline }
+}
+
+/// The kinds of queue pair that the device has for `case`, or a SKIP if it lacks the transport.
+pub(crate) fn kinds(context: &ProbeContext, case: Case) -> Probed<Vec<Calls>> {
+    if context.is_iwarp() && case.transport != Transport::Rc {
+        return Err(Finding::skip("iWARP has only RC"));
+    }
+    let queue = context.queue(1, None)?;
+    let make = |calls: Calls| Qp::new(&calls.spec(context, case, capacity(context, 0), &queue));
+    make(Calls::Classic).map_err(|error| missing(case.transport, error))?;
+    for extended in [true, false].map(|has_immediates| Calls::Extended { has_immediates }) {
+        match make(extended) {
+            Ok(qp) if qp.has_extended_calls() => return Ok(vec![Calls::Classic, extended]),
+            Err(error) if !error.declines_feature() => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(vec![Calls::Classic])
+}
+
 /// The grant for `wanted`, or else for the largest request that is met in full.
 pub(crate) fn find(
     context: &ProbeContext,
-    transport: Transport,
+    case: Case,
+    calls: Calls,
     wanted: Option<u32>,
 ) -> Probed<Grant> {
-    if context.is_iwarp() && transport != Transport::Rc {
-        return Err(Finding::skip("iWARP has only RC"));
-    }
-    let (queue, depth) =
-        (context.queue(1, None)?, DEPTH.min(context.port.device.limits.queue_depth));
-    let capacity = |inline| Capacity { sends: depth, receives: depth, send_sges: 1, inline };
-    let ask =
-        |inline| Qp::new(&QpSpec::new(&context.domain, transport, capacity(inline), &queue.cq));
-    ask(0).map_err(|error| missing(transport, error))?;
+    let queue = context.queue(1, None)?;
+    let ask = |inline| Qp::new(&calls.spec(context, case, capacity(context, inline), &queue));
     let granted = |inline| Some(ask(inline).ok()?.granted().inline);
     let most = || largest(0, MOST_BYTES + 1, |inline| granted(inline) >= Some(inline)).unwrap_or(0);
     let inline = wanted.unwrap_or_else(most);
@@ -41,7 +60,8 @@ pub(crate) fn find(
     let larger = if wanted.is_some() { &[inline][..] } else { &[inline + 1, MOST_BYTES] };
     let short = |&asked: &u32| Some((asked, granted(asked).filter(|&got| got < asked)?));
     Ok(Grant {
-        asked: capacity(inline),
+        calls,
+        asked: capacity(context, inline),
         returned: qp.granted(),
         queried: qp.query().ok().map(|queried| queried.capacity),
         clamped: larger.iter().find_map(short),
@@ -49,7 +69,7 @@ pub(crate) fn find(
 }
 
 fn missing(transport: Transport, error: verbs::Error) -> Finding {
-    if transport != Transport::Rc && (error.errno == libc::EINVAL || error.is_unsupported()) {
+    if transport != Transport::Rc && error.declines_feature() {
         return Finding::skip(format!("the device has no {transport}: {error}"));
     }
     error.into()

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use common::probe::{Pair, ProbeContext, Probed, Queue};
-use common::verbs::{Capacity, Completion, CompletionStatus, Memory, Op, QpSpec, Refused, Retries};
+use common::verbs::{Capacity, Completion, CompletionStatus, Memory, Op, Refused, Retries};
 use common::verbs::{Transport, UD_HEADER, Work};
 
+use crate::calls::Calls;
 use crate::options::Case;
 use crate::trial::{Fault, Style, Trial};
 
@@ -35,6 +36,7 @@ pub(crate) struct Lane {
     stride: usize,
     sges: usize,
     case: Case,
+    calls: Calls,
     /// Counts of messages: those verified, those posted, and the receives posted for them.
     verified: u64,
     posted: u64,
@@ -50,12 +52,12 @@ impl Lane {
     pub(crate) fn new(
         context: &ProbeContext,
         case: Case,
+        calls: Calls,
         capacity: Capacity,
         longest: u32,
     ) -> Probed<Self> {
         let (sent, received) = (context.queue(4 * BURST, None)?, context.queue(4 * BURST, None)?);
-        let spec =
-            |queue: &Queue| QpSpec::new(&context.domain, case.transport, capacity, &queue.cq);
+        let spec = |queue| calls.spec(context, case, capacity, queue);
         let stride = (UD_HEADER + longest) as usize + GUARD * (1 + capacity.send_sges as usize);
         Ok(Self {
             memory: context.memory(2 * BURST as usize * stride)?,
@@ -65,6 +67,7 @@ impl Lane {
             stride,
             sges: capacity.send_sges as usize,
             case,
+            calls,
             verified: 0,
             posted: 0,
             ready: 0,
@@ -166,7 +169,10 @@ impl Lane {
         work.datagram = self.pair.datagram();
         work.immediate = trial.immediate.then(|| immediate(message));
         work.inline = trial.style != Style::NotInline;
-        self.pair.near.post_send(std::slice::from_ref(&work))?;
+        match self.calls {
+            Calls::Classic => self.pair.near.post_send(std::slice::from_ref(&work))?,
+            Calls::Extended { .. } => self.pair.near.post_extended(&work)?,
+        }
         if work.inline {
             self.memory.write(source, &spoiled);
         }

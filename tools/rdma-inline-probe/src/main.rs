@@ -1,5 +1,6 @@
 //! rdma-inline-probe: what is the largest inline message that really arrives?
 
+mod calls;
 mod examine;
 mod faults;
 mod grant;
@@ -21,9 +22,14 @@ const COLUMNS: [Column; 4] = [
     Column::number("verified", 0, "the largest size up to which every message arrived intact"),
 ];
 
+const EXTENDED_COLUMNS: [Column; 2] = [
+    Column::number("extended_granted", 0, "the inline bytes that ibv_create_qp_ex granted"),
+    Column::number("extended_verified", 0, "the largest size verified through the ibv_wr_* calls"),
+];
+
 fn main() -> ExitCode {
     common::cli::main("rdma-inline-probe", |options: Options| {
-        let mut printer = options.shared().printer(&COLUMNS)?;
+        let mut printer = options.shared().printer_with(&COLUMNS, &EXTENDED_COLUMNS)?;
         Ok(run(&options, &mut printer).inspect_err(|failure| printer.print_failure(failure))?)
     })
 }
@@ -45,9 +51,12 @@ fn print_safe_size(mut report: Report) -> Result<Status> {
     for record in &report.judged {
         let [device, transport, op, detail] =
             ["device", "transport", "op", "detail"].map(|column| record.get(column));
-        let (case, verified) = (format!("{device} {transport} {op}"), record.get("verified"));
+        let case = format!("{device} {transport} {op}");
         let unknown = || Failure::could_not_start("no size is known to be safe").during(&case);
-        safe = safe.min(verified.number().ok_or_else(|| unknown().evidence(detail))?);
+        let extended = record.get("extended_granted").number().map(|_| "extended_verified");
+        for column in ["verified"].into_iter().chain(extended) {
+            safe = safe.min(record.get(column).number().ok_or_else(|| unknown().evidence(detail))?);
+        }
         if record.get("verdict").to_string() == "FAIL" {
             text::warn(format_args!("{case}: {detail}"));
         }

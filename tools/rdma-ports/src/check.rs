@@ -1,4 +1,7 @@
 //! `--check`: verdicts on what stops RDMA working or slows it.
+//!
+//! Each device is checked on a thread of its own, so a driver that hangs costs only its own verdicts.
+//! A FAIL is for what the user of this host can mend. A pod is not failed for its host's devices.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -49,6 +52,7 @@ struct Finding {
 
 /// Checks the devices that are named, or else all that the kernel has.
 pub(crate) fn all(names: &[String], timeout: Duration) -> Result<(Vec<Record>, Status)> {
+    let are_named = !names.is_empty();
     let mut names = if names.is_empty() { diagnose::kernel_devices() } else { names.to_vec() };
     if names.is_empty() {
         // A container may hide /sys/class, and libibverbs still find devices over netlink.
@@ -60,6 +64,14 @@ pub(crate) fn all(names: &[String], timeout: Duration) -> Result<(Vec<Record>, S
         if !findings.iter().any(|old| (&old.device, old.probe) == (&finding.device, finding.probe))
         {
             findings.push(finding);
+        }
+    }
+    let any_opens = findings.iter().any(|it| it.probe == "node" && it.answer.0 == Pass);
+    for finding in findings.iter_mut().filter(|_| any_opens && !are_named) {
+        if diagnose::is_out_of_reach(&finding.device) {
+            let detail =
+                "it has no device node here, as another pod's or a management device has none";
+            finding.answer = (Note, detail.into());
         }
     }
     let failed = findings.iter().any(|finding| finding.answer.0 == Fail);
@@ -113,6 +125,11 @@ fn memlock(port: &Port) -> Answer {
 }
 
 fn state(port: &Port) -> Answer {
+    if let Some(broken) =
+        diagnose::broken_bond(port).filter(|_| port.attributes.state == PortState::Active)
+    {
+        return (Fail, format!("{broken}; check the cable and the switch"));
+    }
     match (port.attributes.state, port.attributes.gbps) {
         (PortState::Active, Some(gbps)) => (Pass, format!("active at {gbps} Gb/s")),
         (PortState::Active, None) => (Pass, "active".into()),
@@ -125,6 +142,9 @@ fn gid(port: &Port) -> Answer {
     match (port.attributes.link, port.best_gid(), port.cm_address()) {
         (Link::Iwarp, _, Some(socket)) => (Pass, format!("reached at {}", socket.ip())),
         (Link::Iwarp, ..) | (_, None, _) => fail(diagnose::no_gid(port)),
+        (_, Some(gid), _) if gid.is_foreign => {
+            (Note, format!("only GIDs of other network namespaces, such as {gid}"))
+        }
         (Link::Roce, Some(gid), _) if link_local(gid.ip()) => {
             (Note, format!("only {gid}, which no router forwards; give the netdev an IP address"))
         }
@@ -135,12 +155,14 @@ fn gid(port: &Port) -> Answer {
 fn mtu(port: &Port) -> Answer {
     let (mtu, most) = (port.attributes.mtu, port.attributes.max_mtu);
     let short = format!("the port's MTU is {mtu}, and could be {most}");
-    match (port.attributes.link, port.netdev().zip(port.netdev_mtu())) {
+    match (port.attributes.link, port.limiting_netdev()) {
         _ if port.attributes.state != PortState::Active => (Skip, "the port is not active".into()),
         (Link::Iwarp, _) => (Skip, "iWARP leaves the packet size to TCP".into()),
         (Link::InfiniBand, _) if mtu < most => (Note, format!("{short}; see the switch's setting")),
         (Link::InfiniBand, _) => (Pass, format!("the port's MTU is {mtu}")),
-        (Link::Roce, None) => (Skip, "the netdev's MTU is unknown".into()),
+        (Link::Roce, None) => {
+            (Skip, format!("the port's MTU is {mtu}; the netdev that sets it is not visible here"))
+        }
         (Link::Roce, Some((netdev, frame))) => {
             let raise = |mtu| format!("ip link set {netdev} mtu {}", mtu + ROCE_HEADROOM);
             let has = format!("{netdev} has MTU {frame}");
@@ -159,16 +181,20 @@ fn mtu(port: &Port) -> Answer {
 }
 
 fn pcie(port: &Port) -> Answer {
-    let Some(link) = port.pcie() else { return (Skip, "no PCIe link is visible".into()) };
-    let better = port.best_pcie().filter(|best| best.gbps() > link.gbps());
+    let Some(hop) = port.slowest_pcie() else { return (Skip, "no PCIe link is visible".into()) };
+    let better = hop.best.filter(|best| best.gbps() > hop.current.gbps());
+    let (link, part) = match hop.bridge {
+        Some(bridge) => (format!("{} at bridge {bridge}", hop.current), "bridge"),
+        None => (hop.current.to_string(), "device"),
+    };
     match (diagnose::slow_pcie(port), better) {
         (Some(slow), Some(best)) => {
-            (Fail, format!("{slow}; the device can do {best}: reseat it, or use a better slot"))
+            (Fail, format!("{slow}; the {part} can do {best}: reseat it, or use a better slot"))
         }
         (Some(slow), None) => (Note, slow),
         (None, Some(best)) => {
-            (Note, format!("{link}, enough for this port; the device can do {best}"))
+            (Note, format!("{link}, enough for this port; the {part} can do {best}"))
         }
-        (None, None) => (Pass, link.to_string()),
+        (None, None) => (Pass, link),
     }
 }

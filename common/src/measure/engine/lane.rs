@@ -103,9 +103,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn lane(&self, number: u32, layout: &LaneLayout, cpus: Vec<usize>) -> Result<Lane> {
         let (plan, asked) = (self.plan, &self.plan.spec.queues);
-        let source_access =
-            if plan.spec.op.carries_payload() { Access::SOURCE } else { Access::LOCAL_WRITE };
-        let source = self.buffer(layout.source_bytes, source_access)?;
+        let source = self.buffer(layout.source_bytes, plan.source_access())?;
         let target = self.buffer(layout.target_bytes, plan.target_access())?;
         let channel = asked.sleeps_on_events.then(|| self.channel()).transpose()?;
         let cq = |&need: &u32| {
@@ -117,7 +115,8 @@ impl Builder<'_> {
         let mut qps =
             if source.is_some() { QpSet::in_thread_domain(self.domain) } else { QpSet::new() };
         for wanted in &layout.qps {
-            self.add_qp(&mut qps, wanted, &cqs, &srq)?;
+            self.add_qp(&mut qps, wanted, &cqs, &srq)
+                .map_err(|failure| self.with_count(failure, number, qps.len()))?;
         }
         let granted = qps[..layout.connected].iter().map(|qp| qp.granted().inline);
         let credits = (layout.credits > 0).then(|| self.credits(layout.credits, channel.as_ref()));
@@ -138,6 +137,16 @@ impl Builder<'_> {
             streams: (stream(plan.side), stream(plan.side.other())),
             cpus,
         })
+    }
+
+    /// Says how far it had come, when lane `number` failed after `made` queue pairs.
+    fn with_count(&self, failure: Failure, number: u32, made: usize) -> Failure {
+        let count = |lanes: &[LaneLayout]| lanes.iter().map(|lane| lane.qps.len()).sum::<usize>();
+        let lanes = &self.layout.lanes;
+        match count(&lanes[..number as usize]) + made {
+            0 => failure,
+            made => failure.evidence(format!("{made} of {} queue pairs were made", count(lanes))),
+        }
     }
 
     fn buffer(&self, bytes: usize, access: Access) -> Result<Option<Arc<Memory>>> {

@@ -22,7 +22,7 @@ pub(super) fn run(worker: &mut Worker, job: &Job<'_>) -> Result<()> {
     let (plan, last) = (job.plan, job.burst.size as usize - 1);
     let state = PingPongState {
         sent_byte: last,
-        landed_byte: last + plan.header() as usize,
+        landed_byte: plan.lead() + plan.header() as usize + last,
         numbering: numbering(plan),
         last_tag: 0,
         seen: 0,

@@ -1,10 +1,13 @@
-//! What a sender's messages hold and where they go, when that changes from one to the next.
+//! What a sender's messages hold, and where they lie at both ends.
+//!
+//! A plain test settles that once, when its requests are built. With `--verify`, `--buffer-size` or
+//! datagrams to several queue pairs, each request is rewritten before it is posted.
 
 use std::sync::Arc;
 
 use super::lane::{Lane, PeerLane};
 use crate::Result;
-use crate::measure::spec::{Plan, stride};
+use crate::measure::spec::{Plan, Spacing, stride};
 use crate::pattern::{Pattern, wrong_data};
 use crate::verbs::{Memory, Op, Remote, SendBatch};
 
@@ -27,6 +30,7 @@ pub(super) struct Payload {
     /// Whether each message names its queue pair, as datagrams to several must.
     addressed: bool,
     spread: bool,
+    spacing: Spacing,
     /// The patterns of this end's messages, and of what it reads.
     streams: (u32, u32),
     depth: u64,
@@ -50,9 +54,10 @@ impl Payload {
             peer: lane.peer.clone(),
             addressed: plan.spec.transport.is_addressed() && lane.layout.connected > 1,
             spread: plan.spec.buffers.spread.is_some(),
+            spacing: lane.layout.spacing,
             streams: lane.streams,
             depth: depth.into(),
-            slot_bytes: stride(plan.largest() + plan.header()),
+            slot_bytes: plan.slot_bytes(),
             size: 1,
             spread_count: 0,
             label: None,
@@ -73,8 +78,16 @@ impl Payload {
         self.verify && !self.op.carries_payload()
     }
 
-    /// Where the `index`-th of a run of messages lies, here and there.
-    pub(super) fn place(&self, index: usize) -> (usize, Remote) {
+    /// Where the `index`-th message of a batch lies in `region`, here and there.
+    pub(super) fn place(&self, region: usize, index: usize) -> (usize, Remote) {
+        let offset = |bytes: usize| {
+            self.spacing.offset(self.size, region, index, bytes.saturating_sub(self.size as usize))
+        };
+        (offset(self.source_bytes), self.peer.target.at(offset(self.peer.target_bytes)))
+    }
+
+    /// The same for messages that go round the whole of both buffers.
+    fn spread_place(&self, index: usize) -> (usize, Remote) {
         let step = stride(self.size);
         let offset = |bytes: usize| index % (bytes / step).max(1) * step;
         (offset(self.source_bytes), self.peer.target.at(offset(self.peer.target_bytes)))
@@ -100,7 +113,7 @@ impl Payload {
             if self.verify {
                 self.prepare_verified(batch, index, queue, message);
             } else if self.spread {
-                let (local, remote) = self.place(self.spread_count);
+                let (local, remote) = self.spread_place(self.spread_count);
                 self.spread_count = self.spread_count.wrapping_add(1);
                 batch.set_local(index, local);
                 match self.op {

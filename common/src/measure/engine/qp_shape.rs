@@ -17,7 +17,7 @@ const AUTOMATIC_INLINE: u32 = 220;
 #[derive(Clone, Copy)]
 pub(crate) struct QpShape {
     transport: Transport,
-    sends: u32,
+    pub(crate) sends: u32,
     asked_inline: u32,
     extended_ops: u64,
     pub(crate) granted_inline: u32,
@@ -28,11 +28,11 @@ pub(crate) struct QpShape {
 impl QpShape {
     /// Tries the shape out, and gives up what was not asked for if the device will not have it.
     pub(crate) fn new(plan: &Plan, layout: &Layout, domain: &Arc<Domain>) -> Result<Self> {
-        let (asked, sends) = (&plan.spec.queues, layout.tx_depth * plan.requests_per_message());
+        let sends = layout.tx_depth * plan.requests_per_message();
         let wants_extended = sends > 0
             && plan.allows_extended_calls()
-            && asked.post_calls != Some(PostCalls::Classic);
-        let mut shape = Self {
+            && plan.spec.queues.post_calls != Some(PostCalls::Classic);
+        let wanted = Self {
             transport: plan.spec.transport,
             sends,
             asked_inline: if sends > 0 { wanted_inline(plan) } else { 0 },
@@ -40,31 +40,57 @@ impl QpShape {
             granted_inline: 0,
             inline: 0,
         };
-        if shape.asked_inline == 0 && !wants_extended {
-            return Ok(shape);
+        wanted.fit(plan, domain)
+    }
+
+    /// The same shape for the classic calls alone, which may have less inline room.
+    pub(crate) fn without_extended_calls(self, plan: &Plan, domain: &Arc<Domain>) -> Result<Self> {
+        if !self.has_extended_calls() {
+            return Ok(self);
         }
-        let cq = create::cq(&domain.device, 1, None)?;
-        let works = |shape: Self| Qp::new(&shape.lone_spec(domain, &cq)).is_ok();
-        let (classic, wanted) = (Self { extended_ops: 0, ..shape }, shape.asked_inline);
-        if asked.inline.is_none() && wanted > 0 && !works(classic) {
-            let takes = |asked_inline| works(Self { asked_inline, ..classic });
-            shape.asked_inline = diagnose::largest(0, wanted, takes).unwrap_or(0);
+        let classic = Self { extended_ops: 0, ..self }.fit(plan, domain)?;
+        Ok(Self { inline: classic.inline.min(self.inline), ..classic })
+    }
+
+    fn fit(mut self, plan: &Plan, domain: &Arc<Domain>) -> Result<Self> {
+        if self.asked_inline == 0 && !self.has_extended_calls() {
+            return Ok(self);
         }
-        if wants_extended && !works(shape) {
-            shape.extended_ops = 0;
+        let (asked, cq) = (&plan.spec.queues, create::cq(&domain.device, 1, None)?);
+        let must_be_extended = asked.post_calls == Some(PostCalls::Extended);
+        // Either kind of queue pair may have the more inline room. An extended one has more on
+        // mlx5, which then reserves nothing for the operations that were not asked for.
+        let mut room = self.inline_room(domain, &cq);
+        if self.has_extended_calls() && room < Some(self.asked_inline) {
+            let classic = Self { extended_ops: 0, ..self };
+            let classic_room = classic.inline_room(domain, &cq);
+            if room.is_none() || (classic_room > room && !must_be_extended) {
+                (self, room) = (classic, classic_room);
+            }
         }
-        let qp = create::qp(&shape.lone_spec(domain, &cq))?;
+        if asked.inline.is_none() {
+            self.asked_inline = room.unwrap_or(0);
+        }
+        let qp = create::qp(&self.lone_spec(domain, &cq))?;
         if !qp.has_extended_calls() {
-            shape.extended_ops = 0;
+            self.extended_ops = 0;
         }
-        if asked.post_calls == Some(PostCalls::Extended) && !shape.has_extended_calls() {
+        if must_be_extended && !self.has_extended_calls() {
             let cause =
                 "--post-calls extended: this device has no ibv_wr_* calls for the operation";
             return Err(Failure::could_not_start(cause).remedy("leave the option out"));
         }
-        shape.granted_inline = qp.granted().inline;
-        shape.inline = shape.asked_inline.min(shape.granted_inline);
-        Ok(shape)
+        self.granted_inline = qp.granted().inline;
+        self.inline = self.asked_inline.min(self.granted_inline);
+        Ok(self)
+    }
+
+    /// As much of the inline room as can be asked for; unknown if the shape is refused with none.
+    fn inline_room(self, domain: &Arc<Domain>, cq: &Arc<Cq>) -> Option<u32> {
+        let takes =
+            |asked_inline| Qp::new(&Self { asked_inline, ..self }.lone_spec(domain, cq)).is_ok();
+        let wanted = self.asked_inline;
+        if takes(wanted) { Some(wanted) } else { diagnose::largest(0, wanted, takes) }
     }
 
     pub(crate) fn has_extended_calls(&self) -> bool {
@@ -72,7 +98,7 @@ impl QpShape {
     }
 
     /// `sends` and `receives` may be 0, for a half that is never used.
-    pub(super) fn spec(
+    pub(crate) fn spec(
         &self,
         domain: &Arc<Domain>,
         sends: u32,

@@ -1,10 +1,13 @@
 //! Keeping receive queues full, and accounting for what arrives.
+//!
+//! Receives are posted as prebuilt lists, with ids that rise by one, so a run of completions is
+//! checked by counting. Without `--verify` their buffers may overlap, since nothing reads them.
 
 use std::sync::Arc;
 
 use super::lane::Lane;
 use crate::ledger::{Fault, ReceiveAccount, SharedSlots, post_refused, queue_of, unsound};
-use crate::measure::spec::{Amount, Burst, Plan, stride};
+use crate::measure::spec::{Amount, Burst, Plan, Spacing};
 use crate::pattern::{Pattern, wrong_data};
 use crate::verbs::{Completion, CompletionStatus, Memory, Op, ReceiveList};
 use crate::{Failure, Result};
@@ -15,7 +18,8 @@ const LIST: u32 = 32;
 const ENDLESS: u64 = 1 << 47;
 
 pub(super) struct Receiver {
-    list: ReceiveList,
+    /// One for each region of the buffer. The queues go round them.
+    lists: Vec<ReceiveList>,
     /// One for each receiving queue pair, or one for their shared queue.
     pub(super) accounts: Box<[ReceiveAccount]>,
     shared: Option<SharedSlots>,
@@ -29,6 +33,8 @@ pub(super) struct Receiver {
     first_qp: usize,
     target: Arc<Memory>,
     slot_bytes: usize,
+    /// Where a receive begins in its slot.
+    lead: usize,
     /// The slots that receives go round, when each needs one of its own.
     slots: Option<usize>,
     check: Option<Check>,
@@ -59,12 +65,8 @@ impl Receiver {
         let qps = &lane.qps[first_qp..];
         let queues = if lane.srq.is_some() { 1 } else { qps.len() };
         // Receives outlive a burst, so each has room for the largest size.
-        let slot_bytes = stride(plan.largest() + plan.header());
+        let slot_bytes = plan.slot_bytes();
         let slots = lane.layout.target_bytes / slot_bytes;
-        let offsets: Vec<_> = (0..LIST as usize)
-            .map(|index| if plan.spec.is_latency { 0 } else { index % slots * slot_bytes })
-            .collect();
-        let bytes = if plan.spec.op == Op::Send { plan.largest() + plan.header() } else { 0 };
         let check = plan.spec.verify.then(|| {
             let stream = |index| if plan.spec.multicast.is_some() { 0 } else { index };
             let mut queues: Vec<_> =
@@ -79,7 +81,7 @@ impl Receiver {
             }
         });
         Self {
-            list: ReceiveList::new(target, &offsets, bytes),
+            lists: Vec::new(),
             accounts: (0..queues).map(ReceiveAccount::new).collect(),
             shared: lane.srq.as_ref().map(|_| SharedSlots::new(depth)),
             depth: depth.into(),
@@ -91,6 +93,7 @@ impl Receiver {
             first_qp,
             target: target.clone(),
             slot_bytes,
+            lead: plan.lead(),
             slots: (plan.spec.verify || plan.spec.buffers.spread.is_some()).then_some(slots),
             plain: lane.srq.is_none() && check.is_none(),
             check,
@@ -117,10 +120,24 @@ impl Receiver {
         if let Some(check) = &mut self.check {
             check.size = burst.size;
         }
+        let regions = 0..Spacing::regions(self.accounts.len());
+        self.lists = regions.map(|region| self.build(plan, lane, burst.size, region)).collect();
         self.arrived = 0;
         self.due.clear();
         self.due.extend(0..self.accounts.len() as u16);
         self.refill(lane)
+    }
+
+    /// Receives that are staggered for messages of `size`.
+    fn build(&self, plan: &Plan, lane: &Lane, size: u32, region: usize) -> ReceiveList {
+        let last = lane.layout.target_bytes - self.slot_bytes;
+        let taken = (self.lead + plan.header() as usize) as u32 + size;
+        let offset = |index| {
+            let index = if plan.spec.is_latency { 0 } else { index };
+            lane.layout.spacing.offset(taken, region, index, last) + self.lead
+        };
+        let bytes = if plan.spec.op == Op::Send { plan.largest() + plan.header() } else { 0 };
+        ReceiveList::new(&self.target, &Vec::from_iter((0..LIST as usize).map(offset)), bytes)
     }
 
     /// Whether counting is all that a receive needs, and one is left when a refill falls due.
@@ -161,11 +178,15 @@ impl Receiver {
     #[inline]
     fn post(&mut self, lane: &Lane, queue: usize, count: usize) -> Result<()> {
         let first = self.accounts[queue].next_posted;
-        self.list.number(count, first);
+        Spacing::region_of(&mut self.lists, queue).number(count, first);
         if self.shared.is_some() || self.slots.is_some() {
             self.place(queue, first, count);
         }
-        let posted = self.list.post(&lane.qps[self.first_qp + queue], lane.srq.as_deref(), count);
+        let posted = Spacing::region_of(&mut self.lists, queue).post(
+            &lane.qps[self.first_qp + queue],
+            lane.srq.as_deref(),
+            count,
+        );
         posted
             .map_err(|error| post_refused(error, self.accounts[queue].outstanding(), self.depth))?;
         self.accounts[queue].next_posted += count as u64;
@@ -175,13 +196,14 @@ impl Receiver {
     fn place(&mut self, queue: usize, first: u64, count: usize) {
         for (index, id) in (first..).take(count).enumerate() {
             let mut slot = self.ordered_slot(queue, id);
+            let list = Spacing::region_of(&mut self.lists, queue);
             if let Some(shared) = &mut self.shared {
                 let (own, id) = shared.take(id);
-                self.list.set_id(index, id);
+                list.set_id(index, id);
                 slot = if self.check.is_some() { own } else { slot };
             }
             if let Some(slots) = self.slots {
-                self.list.set_local(index, slot % slots * self.slot_bytes);
+                list.set_local(index, slot % slots * self.slot_bytes + self.lead);
             }
         }
     }
@@ -258,7 +280,7 @@ impl Receiver {
         }
         // A WRITE goes to the slot that its sender chose, whichever receive announces it.
         let slot = match own_slot {
-            Some(slot) if self.list.has_buffers => slot,
+            Some(slot) if self.lists[0].has_buffers => slot,
             _ => self.ordered_slot(queue_of(id), id),
         };
         self.verify(completion, slot)
@@ -280,6 +302,6 @@ impl Receiver {
         };
         *next = next.wrapping_add(1);
         let pattern = Pattern { stream: check.stream + *stream, message: self.label };
-        pattern.check(&self.target, slot * self.slot_bytes + check.header, check.size)
+        pattern.check(&self.target, slot * self.slot_bytes + self.lead + check.header, check.size)
     }
 }

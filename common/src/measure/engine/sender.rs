@@ -1,4 +1,7 @@
 //! Keeping send queues full without ever overfilling them.
+//!
+//! Requests are built once for each burst, as batches whose last request is signalled. That one's
+//! id tells the ledger which messages have completed. The queue pairs take turns, a batch each.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,12 +11,13 @@ use super::pacer::Pacer;
 use super::payload::Payload;
 use super::post_call_tuner::PostCallTuner;
 use crate::ledger::{Fault, SendAccount, post_refused, queue_of, send_id, unsound};
-use crate::measure::spec::{Amount, Batching, Burst, Plan, PostCalls};
+use crate::measure::spec::{Amount, Batching, Burst, Plan, PostCalls, Spacing};
 use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
 use crate::{Failure, Result, os};
 
 pub(super) struct Sender {
-    pub(super) batch: SendBatch,
+    /// One for each region of the buffers. The queue pairs go round them.
+    pub(super) batches: Vec<SendBatch>,
     pub(super) batching: Batching,
     requests_per_message: usize,
     pub(super) depth: u64,
@@ -46,7 +50,7 @@ impl Sender {
         let credit = if plan.credits { 0 } else { u64::MAX };
         let payload = Payload::new(plan, lane, source, depth);
         Self {
-            batch: SendBatch::new(&[], 1, source),
+            batches: Vec::new(),
             batching: Batching { list: 1, signal_every: 1 },
             requests_per_message: plan.requests_per_message() as usize,
             depth: depth.into(),
@@ -74,7 +78,9 @@ impl Sender {
         self.payload.begin(burst.size);
         self.batching = Batching::new(plan, self.depth as u32, burst.size);
         self.inline = plan.spec.op.carries_payload() && burst.size <= lane.inline;
-        self.batch = self.build(plan, lane, burst.size);
+        let regions = Spacing::regions(self.accounts.len());
+        self.batches =
+            (0..regions).map(|region| self.build(plan, lane, burst.size, region)).collect();
         let undecided =
             plan.spec.queues.post_calls.is_none() && lane.qps.iter().all(Qp::has_extended_calls);
         self.extended = plan
@@ -101,10 +107,10 @@ impl Sender {
         self.total = each.saturating_mul(queues as u64);
     }
 
-    fn build(&self, plan: &Plan, lane: &Lane, size: u32) -> SendBatch {
+    fn build(&self, plan: &Plan, lane: &Lane, size: u32, region: usize) -> SendBatch {
         let mut requests = Vec::new();
         for position in 0..self.batching.len() {
-            let (local, remote) = self.payload.place(position as usize);
+            let (local, remote) = self.payload.place(region, position as usize);
             let mut work = Work::new(0, plan.spec.op, self.source.span(local, size));
             work.remote = remote;
             work.datagram = lane.peer.address.as_ref().map(|address| (address, lane.peer.qps[0]));
@@ -214,7 +220,12 @@ impl Sender {
             return self.post_with_care(qp, queue, first, count);
         }
         let id = send_id(queue, first, first + count);
-        match self.batch.post(qp, count as usize, id, self.extended) {
+        match Spacing::region_of(&mut self.batches, queue).post(
+            qp,
+            count as usize,
+            id,
+            self.extended,
+        ) {
             Ok(()) => Ok(()),
             Err(error) => Err(self.take_back(error, queue, count)),
         }
@@ -240,13 +251,14 @@ impl Sender {
         first: u64,
         count: u64,
     ) -> verbs::Result<()> {
+        let batch = Spacing::region_of(&mut self.batches, queue);
         if self.payload.varies() {
-            self.payload.prepare(&mut self.batch, queue, first, count);
+            self.payload.prepare(batch, queue, first, count);
         }
         let (step, mut done) = (u64::from(self.batching.signal_every), 0);
         while done + step < count {
             let index = (done + step) as usize * self.requests_per_message - 1;
-            self.batch.set_id(index, send_id(queue, first + done, first + done + step));
+            batch.set_id(index, send_id(queue, first + done, first + done + step));
             done += step;
         }
         let (requests, id) = (
@@ -254,10 +266,10 @@ impl Sender {
             send_id(queue, first + done, first + count),
         );
         if !self.tuner.is_running || count < self.batching.len().into() {
-            return self.batch.post(qp, requests, id, self.extended);
+            return batch.post(qp, requests, id, self.extended);
         }
         let before = os::now_ns();
-        self.batch.post(qp, requests, id, self.tuner.extended_is_next())?;
+        batch.post(qp, requests, id, self.tuner.extended_is_next())?;
         self.tuner.record(os::now_ns() - before);
         Ok(())
     }

@@ -100,7 +100,8 @@ impl<'a> Engine<'a> {
             post_list: sender.map(|sender| sender.batching.list),
             cq_mod: sender.map(|sender| sender.batching.signal_every),
             inline: sender.map(|sender| sender.inline),
-            thread_domain: sender.map(|_| first.lane.qps.has_thread_domain()),
+            thread_domain: sender
+                .map(|_| self.workers.iter().all(|it| it.lane.qps.has_thread_domain())),
             post_calls: sender.map(|sender| match sender.extended {
                 true => PostCalls::Extended,
                 false => PostCalls::Classic,

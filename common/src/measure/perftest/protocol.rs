@@ -130,8 +130,8 @@ impl PeerProtocol for PerftestProtocol<'_> {
         Ok(Agreement { plan, layout, chosen: ChosenPath::untried(path.clone())? })
     }
 
-    fn prove_shape(&mut self, _: &Agreement, shape: QpShape) -> Result<QpShape> {
-        Ok(shape)
+    fn prove_shape(&mut self, agreement: &Agreement, shape: QpShape) -> Result<QpShape> {
+        agreement.unproved(shape)
     }
 
     fn connect(&mut self, agreement: &Agreement, lanes: &mut [Lane]) -> Result<Path> {

@@ -47,7 +47,7 @@ const LATENCY: [Column; 12] = [
     Column::text("trip", 0, "half or whole: how much of a round trip the figures are"),
 ];
 
-const TRAILING: [Column; 38] = [
+const TRAILING: [Column; 40] = [
     Column::number("lost", 0, "messages that never arrived, on UC and UD"),
     Column::number("at_s", 7, "with --interval, the seconds from the start to the interval's end"),
     Column::text("time", 0, "when the record was made, in UTC"),
@@ -75,7 +75,7 @@ const TRAILING: [Column; 38] = [
     Column::number("imm", 0, "1 if the messages carried immediate data"),
     Column::number("srq", 0, "1 if receives went to a shared queue"),
     Column::number("verify", 0, "1 if every byte was checked"),
-    Column::number("thread_domain", 0, "1 if the sender's queue pairs were in a thread domain"),
+    Column::number("thread_domain", 0, "1 if all the sender's queue pairs were in thread domains"),
     Column::number("cpu_pct", 0, "this end's CPU use; 100 is one CPU"),
     Column::number("peer_cpu_pct", 0, "the far end's"),
     Column::number("retransmits", 0, "change in this port's retransmission counters"),
@@ -86,6 +86,8 @@ const TRAILING: [Column; 38] = [
     Column::number("peer_rnr", 0, "the same for the far port"),
     Column::number("peer_sequence_errors", 0, "the same for the far port"),
     Column::number("peer_congestion", 0, "the same for the far port"),
+    Column::number("link_gbps", 0, "this port's data rate"),
+    Column::number("peer_link_gbps", 0, "the far port's"),
 ];
 
 pub(crate) fn all_columns(latency: bool) -> Vec<Column> {

@@ -42,6 +42,8 @@ fn with_ends(
         .with("peer_gid_index", plan.peer.names_its_port.then_some(path.peer_address.index))
         .with("peer_gid", path.knows_peer_gid().then(|| Value::text(path.peer_address.ip)))
         .with("link", Value::text(path.limits.link))
+        .with("link_gbps", path.port.attributes.gbps)
+        .with("peer_link_gbps", path.peer_port.gbps)
 }
 
 fn with_test(record: Record, RunContext { plan, path, in_force, .. }: &RunContext<'_>) -> Record {
@@ -102,10 +104,7 @@ fn lost(measurement: &Measurement<'_>) -> Option<u64> {
 
 /// The Gb/s that the link would count as 100%; unknown if no link is crossed.
 fn capacity(RunContext { plan, path, .. }: &RunContext<'_>) -> Option<f64> {
-    if path.is_one_port() {
-        return None;
-    }
-    let slower = path.port.attributes.gbps?.min(path.peer_port.gbps?);
+    let slower = path.gbps_for(plan.spec.qps)?;
     let directions = if plan.counts_both_ways() { 2.0 } else { 1.0 };
     // The link carries each multicast message once, however many copies arrive.
     Some(slower * directions * plan.spec.copies() as f64)

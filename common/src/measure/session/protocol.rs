@@ -7,7 +7,7 @@ use super::publisher::Publisher;
 use crate::Result;
 use crate::connect::{ChosenPath, Path};
 use crate::measure::engine::{Lane, QpShape, QueueSettings};
-use crate::measure::spec::{Burst, Layout, PeerAbilities, Plan, TestSpec};
+use crate::measure::spec::{Burst, Layout, PeerAbilities, Plan, Spacing, TestSpec};
 use crate::verbs::AddressHandle;
 
 /// A path, and the test as this end runs it there.
@@ -27,8 +27,18 @@ impl Agreement {
     ) -> Result<(Plan, Layout)> {
         let plan = Plan::new(spec, path.side, peer, &path.limits)?;
         path.check_pkey_index()?;
-        let layout = Layout::new(&plan, &path.port.device.limits, max_memory)?;
+        let layout =
+            Layout::new(&plan, &path.port.device.limits, Spacing::of_this_machine(), max_memory)?;
         Ok((plan, layout))
+    }
+
+    /// `shape` where no list can be tried. It keeps the extended calls only at the user's word.
+    pub(crate) fn unproved(&self, shape: QpShape) -> Result<QpShape> {
+        let spec = &self.plan.spec;
+        if spec.queues.post_calls.is_some() || spec.waives_trials {
+            return Ok(shape);
+        }
+        shape.without_extended_calls(&self.plan, &self.chosen.domain)
     }
 
     /// Where this end's messages go over `path`, if each is addressed to one port.

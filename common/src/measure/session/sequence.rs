@@ -41,7 +41,6 @@ fn measure(
     results: &dyn Fn(&Plan) -> Result<Results>,
 ) -> Result<Status> {
     let mut agreement = protocol.agree()?;
-    supervisor.device_events.watch(&agreement.chosen.path.port)?;
     warn_of_the_path(supervisor, &agreement);
     let mut lanes = make_lanes(supervisor, settings, &mut *protocol, &agreement)?;
     supervisor.activity.step("connecting the queue pairs");
@@ -49,7 +48,7 @@ fn measure(
     let Agreement { plan, layout, chosen } = &mut agreement;
     let context = RunContext {
         plan,
-        in_force: read_back(plan, &path, &lanes)?,
+        in_force: read_back(supervisor, plan, &path, &lanes)?,
         path,
         host: os::hostname(),
         peer_host: supervisor.peer.host().unwrap_or_default(),
@@ -76,8 +75,25 @@ fn measure(
 
 fn warn_of_the_path(supervisor: &Supervisor, Agreement { plan, layout, chosen }: &Agreement) {
     let (spec, path) = (&plan.spec, &chosen.path);
-    if let Some(warning) = diagnose::slow_pcie(&path.port) {
+    for warning in
+        [diagnose::slow_pcie(&path.port), diagnose::broken_bond(&path.port)].into_iter().flatten()
+    {
         supervisor.warn_both(warning);
+    }
+    if path.gid.is_foreign {
+        supervisor.warn_both(format_args!(
+            "{} of {} belongs to an interface in another network namespace",
+            path.gid, path.port
+        ));
+    }
+    // Each end sees this for itself. It is how a link that trained badly looks.
+    if let Some((own, far)) =
+        path.port.attributes.gbps.zip(path.peer_port.gbps).filter(|(own, far)| own != far)
+    {
+        supervisor.warn(format_args!(
+            "{} runs at {own} Gb/s, and the far end's {} at {far}; link_pct is against the slower",
+            path.port, path.peer_port.name
+        ));
     }
     let reads = spec.queues.outstanding_reads.map(u32::from);
     for (option, asked, used) in
@@ -116,6 +132,8 @@ fn make_lanes(
         ));
     }
     let shape = protocol.prove_shape(agreement, shape)?;
+    // Not before: a trial may ruin its queue pair, whose events then go with it.
+    supervisor.device_events.watch(&chosen.path.port)?;
     supervisor.activity.step(STEP);
     let device = (&chosen.path.port, &chosen.domain);
     engine::allocate(plan, layout, device, &shape, settings.cpus.as_deref())

@@ -1,7 +1,10 @@
-//! Queue and buffer sizes: a pure function of the plan and the device's limits.
+//! Queue and buffer sizes: a pure function of the plan, the device's limits and the machine.
+//!
+//! All of it is settled before anything is made, so a test that cannot fit is refused at once and by
+//! the option's name. Every completion queue has room for all that can land on it.
 
 use super::plan::Plan;
-use super::sizing::{PAGE, stride};
+use super::sizing::{Spacing, stride};
 use crate::text::bytes;
 use crate::verbs::{Limits, Op};
 use crate::{Failure, Result};
@@ -39,6 +42,7 @@ pub(crate) struct LaneLayout {
     /// The buffer that this end's requests use, and the one that the peer's use.
     pub(crate) source_bytes: usize,
     pub(crate) target_bytes: usize,
+    pub(crate) spacing: Spacing,
 }
 
 #[derive(Clone, Debug)]
@@ -60,13 +64,18 @@ fn within(asked: u32, limit: u32, option: &str, what: &str) -> Result<u32> {
 }
 
 impl Layout {
-    pub(crate) fn new(plan: &Plan, limits: &Limits, max_memory: u64) -> Result<Self> {
+    pub(crate) fn new(
+        plan: &Plan,
+        limits: &Limits,
+        spacing: Spacing,
+        max_memory: u64,
+    ) -> Result<Self> {
         check_features(plan, limits)?;
         let tx_depth = if plan.sends() { tx_depth(plan, limits)? } else { 0 };
         let rx_depth = if plan.receives() { rx_depth(plan, limits)? } else { 0 };
         let mut layout = Self { tx_depth, rx_depth, lanes: Vec::new() };
         for thread in 0..plan.spec.threads {
-            let lane = layout.lane(plan, plan.spec.qps_of_thread(thread), limits)?;
+            let lane = layout.lane(plan, plan.spec.qps_of_thread(thread), limits, spacing)?;
             layout.lanes.push(lane);
         }
         let entries = layout.lanes.iter().flat_map(|lane| &lane.cqs);
@@ -93,7 +102,13 @@ impl Layout {
         sizes.fold(0, |sum, size| sum.saturating_add(size as u64))
     }
 
-    fn lane(&self, plan: &Plan, connected: u32, limits: &Limits) -> Result<LaneLayout> {
+    fn lane(
+        &self,
+        plan: &Plan,
+        connected: u32,
+        limits: &Limits,
+        spacing: Spacing,
+    ) -> Result<LaneLayout> {
         let sends = self.tx_depth * plan.requests_per_message();
         let mut depths = vec![(sends, self.rx_depth); connected as usize];
         if let Some(multicast) = plan.spec.multicast {
@@ -119,20 +134,20 @@ impl Layout {
             Op::Read => (connected as usize * self.tx_depth as usize, 4),
             _ => (connected as usize * self.tx_depth as usize, connected as usize),
         };
-        let spread = plan
-            .spec
-            .buffers
-            .spread
-            .map_or(PAGE, |size| (size / u64::from(plan.spec.threads)) as usize);
-        let slot = stride(plan.largest() + plan.header());
+        let slot = plan.slot_bytes();
+        let least = match plan.spec.buffers.spread {
+            Some(size) => (size / u64::from(plan.spec.threads)) as usize,
+            None => spacing.buffer_bytes(slot, connected as usize, plan.sizes.len() > 1),
+        };
         let area = |used: bool, slots: usize| {
-            if used { slot.saturating_mul(slots).max(spread) } else { 0 }
+            if used { slot.saturating_mul(slots).max(least) } else { 0 }
         };
         Ok(LaneLayout {
             qps,
             connected: connected as usize,
             cqs,
             credits: credits * CREDITS_IN_FLIGHT,
+            spacing,
             source_bytes: area(plan.sends(), source_slots),
             target_bytes: match plan.peer.least_region {
                 Some(least) if plan.peer_sends() && plan.spec.op != Op::Send => {
@@ -309,7 +324,9 @@ mod tests {
                 multicast_qps: 9,
                 ..Limits::default()
             };
-            let Ok(layout) = Layout::new(&plan, &limits, u64::MAX) else { continue };
+            let Ok(layout) = Layout::new(&plan, &limits, Spacing::USUAL, u64::MAX) else {
+                continue;
+            };
             assert_eq!(
                 layout.lanes.iter().map(|lane| lane.connected as u32).sum::<u32>(),
                 plan.spec.qps

@@ -15,6 +15,6 @@ mod test;
 pub(super) use layout::{Batching, LaneLayout, Layout, QpLayout};
 pub(super) use peer::PeerAbilities;
 pub(super) use plan::{Amount, Burst, Plan};
-pub(super) use sizing::stride;
+pub(super) use sizing::{Spacing, stride};
 pub(super) use test::{BufferRequest, Direction, Length, Multicast, PostCalls};
 pub(super) use test::{QueueRequest, Sizes, TestSpec};

@@ -1,10 +1,14 @@
 //! One end's part in a test, on one path and beside one peer.
+//!
+//! The rest of the code asks the plan what to do, in questions such as `sends` and `uses_markers`.
+//! So every rule that follows from the transport, the link or the peer's program is here.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::check::check_credits;
 use super::peer::PeerAbilities;
+use super::sizing::stride;
 use super::test::{Length, TestSpec};
 use crate::connect::PathLimits;
 use crate::control::Side;
@@ -42,6 +46,7 @@ pub(crate) struct Plan {
     pub(crate) immediate: bool,
     /// Whether a sender waits to hear that its receiver has room.
     pub(crate) credits: bool,
+    link: Link,
 }
 
 fn require(holds: bool, cause: String, remedy: impl std::fmt::Display) -> Result<()> {
@@ -74,7 +79,7 @@ impl Plan {
         if !peer.reports_counts && !spec.sends_from(side) && !spec.uses_receives_with(immediate) {
             sizes = Vec::from_iter(sizes.into_iter().max());
         }
-        Ok(Self { spec: spec.clone(), side, peer, sizes, immediate, credits })
+        Ok(Self { spec: spec.clone(), side, peer, sizes, immediate, credits, link: limits.link })
     }
 
     pub(crate) fn amount(&self) -> Amount {
@@ -121,6 +126,16 @@ impl Plan {
     /// The bytes before the payload in a receive buffer.
     pub(crate) fn header(&self) -> u32 {
         self.spec.transport.receive_header()
+    }
+
+    /// The bytes left free before that, so that the payload begins on a cache line.
+    pub(crate) fn lead(&self) -> usize {
+        stride(self.header()) - self.header() as usize
+    }
+
+    /// The room for one message of any of the sizes.
+    pub(crate) fn slot_bytes(&self) -> usize {
+        stride(self.header()) + stride(self.largest())
     }
 
     /// The end whose window and latencies make the figures.
@@ -207,6 +222,16 @@ impl Plan {
 
     pub(crate) fn allows_extended_calls(&self) -> bool {
         self.spec.allows_extended_calls_with(self.immediate)
+    }
+
+    /// What the device may do to the buffer of this end's own requests.
+    pub(crate) fn source_access(&self) -> Access {
+        match self.spec.op {
+            Op::Send | Op::Write => Access::SOURCE,
+            // On iWARP the answer to a READ comes as a WRITE into that buffer.
+            Op::Read if self.link == Link::Iwarp => Access::REMOTE_WRITE,
+            Op::Read | Op::FetchAdd | Op::CompareSwap => Access::LOCAL_WRITE,
+        }
     }
 
     /// What the peer may do to this end's target buffer: only what the test needs.

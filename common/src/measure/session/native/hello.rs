@@ -30,6 +30,8 @@ pub(super) struct Handshake {
     pub(super) tables: Tables,
     /// Whether trial messages prove the path and the inline sizes.
     pub(super) sends_trials: bool,
+    /// Whether the peer's release joins in the trial of a list.
+    pub(super) peer_tries_lists: bool,
     pub(super) max_memory: u64,
 }
 
@@ -38,11 +40,16 @@ fn hello(settings: &Settings) -> Frame {
         .with("tool", settings.tool_name)
         .with("host", os::hostname())
         .with("version", env!("CARGO_PKG_VERSION"))
+        .with("lists", true)
 }
 
 fn hear_hello(peer: &PeerLink) -> Result<Frame> {
     let frame = peer.expect("hello")?;
     if peer.host().is_some() { Ok(frame) } else { Err(frame.bad("host")) }
+}
+
+fn tries_lists(hello: &Frame) -> Result<bool> {
+    Ok(hello.optional("lists")?.unwrap_or(false))
 }
 
 /// What the client asks of the server's port. On one host, the device that was named serves both
@@ -77,7 +84,8 @@ pub(super) fn meet_server(
     peer.send(&frame);
     peer.send(&test_frame);
     own.send(peer);
-    let sends_trials = hear_hello(peer)?.get("check")?;
+    let answer = hear_hello(peer)?;
+    let (sends_trials, peer_tries_lists) = (answer.get("check")?, tries_lists(&answer)?);
     if sends_trials && spec.waives_trials {
         supervisor.warn(
             "the server checks the path all the same: \
@@ -85,7 +93,13 @@ pub(super) fn meet_server(
         );
     }
     let tables = Tables { side: Side::Client, ports, own, peer: PortTable::receive(peer)? };
-    Ok(Handshake { spec, tables, sends_trials, max_memory: settings.max_memory() })
+    Ok(Handshake {
+        spec,
+        tables,
+        sends_trials,
+        peer_tries_lists,
+        max_memory: settings.max_memory(),
+    })
 }
 
 /// The server's side. `route` is its address on the way to the client.
@@ -119,7 +133,7 @@ pub(super) fn meet_client(
     peer.send(&hello(settings).with("check", sends_trials));
     own.send(peer);
     let tables = Tables { side: Side::Server, ports, own, peer: peer_table };
-    Ok(Handshake { spec, tables, sends_trials, max_memory })
+    Ok(Handshake { spec, tables, sends_trials, peer_tries_lists: tries_lists(&frame)?, max_memory })
 }
 
 fn check_tool(settings: &Settings, hello: &Frame) -> Result<()> {

@@ -54,7 +54,7 @@ pub(super) fn prove(
             let cause =
                 format!("an inline {} of {size} bytes failed: {}", plan.spec.op, failure.cause);
             if plan.spec.queues.inline.is_some() {
-                return Err(refusal(cause, size, &shape));
+                return Err(refusal(cause, &shape));
             }
             shape.inline =
                 sizes.iter().copied().take_while(|&good| good < size).last().unwrap_or(0);
@@ -64,13 +64,10 @@ pub(super) fn prove(
     Ok(shape)
 }
 
-fn refusal(cause: String, size: u32, shape: &QpShape) -> Failure {
+fn refusal(cause: String, shape: &QpShape) -> Failure {
     Failure::broke(cause)
         .evidence(format!("the device granted {} inline bytes", shape.granted_inline))
-        .remedy(format!(
-            "use -I {} or less; rdma-inline-probe finds the largest size that works",
-            size - 1
-        ))
+        .remedy("use a smaller -I, or none; rdma-inline-probe finds the largest size that works")
 }
 
 struct InlineTrial<'a> {
@@ -98,7 +95,8 @@ impl<'a> InlineTrial<'a> {
         let access = if is_written_to { Access::REMOTE_WRITE } else { Access::LOCAL_WRITE };
         let (cq, capacity) =
             (create::cq(&domain.device, 4 * TRIES_WITH_LOSS, None)?, largest + plan.header());
-        let mut qp = SideQp::new(&shape.lone_spec(domain, &cq), capacity, access)?;
+        let mut qp =
+            SideQp::new(&shape.lone_spec(domain, &cq), capacity, (Access::SOURCE, access))?;
         qp.connect(supervisor, &chosen.path, access)??;
         let is_addressed = plan.spec.transport.is_addressed();
         let address =
@@ -144,7 +142,7 @@ impl<'a> InlineTrial<'a> {
             pattern.spoil(&self.qp.incoming, self.plan.header() as usize, size);
             let needs_receive = self.plan.spec.op == Op::Send || self.plan.immediate;
             if needs_receive && self.qp.has_received_all() {
-                self.qp.post_receive(self.capacity)?;
+                self.qp.post_receive(0, self.capacity)?;
             }
         }
         // The sender waits until the receiver is ready.

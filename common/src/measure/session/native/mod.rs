@@ -8,6 +8,7 @@ mod frames;
 mod hello;
 mod inline;
 mod lanes;
+mod lists;
 mod protocol;
 
 pub(crate) use frames::FRAME_KINDS;

@@ -1,7 +1,7 @@
 //! Another of our own tools as the session's peer.
 
 use super::hello::{self, Handshake, TestExchange};
-use super::{follow, frames, inline, lanes};
+use super::{follow, frames, inline, lanes, lists};
 use crate::connect::{Path, PathSearch};
 use crate::control::{Channel, Frame, Side};
 use crate::host::Port;
@@ -67,10 +67,14 @@ impl PeerProtocol for NativeProtocol<'_> {
     }
 
     fn prove_shape(&mut self, agreement: &Agreement, shape: QpShape) -> Result<QpShape> {
-        if self.handshake.sends_trials && agreement.plan.spec.op.carries_payload() {
-            return inline::prove(self.supervisor, agreement, shape);
+        let Handshake { sends_trials, peer_tries_lists, .. } = self.handshake;
+        let plan = &agreement.plan;
+        let tries_lists = sends_trials && peer_tries_lists && plan.allows_extended_calls();
+        let mut shape = if tries_lists { shape } else { agreement.unproved(shape)? };
+        if sends_trials && plan.spec.op.carries_payload() {
+            shape = inline::prove(self.supervisor, agreement, shape)?;
         }
-        Ok(shape)
+        if tries_lists { lists::prove(self.supervisor, agreement, shape) } else { Ok(shape) }
     }
 
     fn connect(&mut self, agreement: &Agreement, lanes: &mut [Lane]) -> Result<Path> {
