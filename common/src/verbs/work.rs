@@ -190,9 +190,10 @@ unsafe fn build_extended(qp: *mut ibv_qp_ex, work: &Work<'_>) -> i32 {
         if let Some((handle, number)) = work.datagram {
             ibv_wr_set_ud_addr(qp, handle.raw(), number, QKEY);
         }
-        match work.inline {
-            true => ibv_wr_set_inline_data_list(qp, pieces.len(), pieces.as_ptr()),
-            false => ibv_wr_set_sge_list(qp, work.spans.len(), work.spans.as_ptr().cast()),
+        match (work.inline, &pieces[..]) {
+            (true, [piece]) => ibv_wr_set_inline_data(qp, piece.addr, piece.length),
+            (true, _) => ibv_wr_set_inline_data_list(qp, pieces.len(), pieces.as_ptr()),
+            (false, _) => ibv_wr_set_sge_list(qp, work.spans.len(), work.spans.as_ptr().cast()),
         }
         ibv_wr_complete(qp)
     }
