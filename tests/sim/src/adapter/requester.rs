@@ -44,6 +44,8 @@ pub(super) struct Requester {
     cautious: bool,
     /// When the queue was last let go on, as the link sees time.
     released_at: Nanos,
+    /// When the last packet left. One without payload takes no time, but may not overtake it.
+    last_left: Nanos,
     fetching: u32,
     retries: u8,
     rnr_retries: u8,
@@ -181,6 +183,8 @@ impl Qp {
         }
         let left =
             core.wire.switch.book(self.port, to.map(|to| to.port), packet.length, packet.due);
+        let left = left.max(self.requester.last_left);
+        self.requester.last_left = left;
         packet.due = left + self.port.delay;
         packet.damaged = self.is_damaged(core, &packet);
         for process in processes {
