@@ -20,8 +20,8 @@ pub(crate) use path::{Path, PathLimits, PathRequest, RetryRequest, Tables};
 pub(crate) use port_table::{AddressEntry, Place, PortEntry, PortTable};
 pub(crate) use ports::PortChoice;
 pub(crate) use side_qp::SideQp;
-pub(crate) use trial::{ChosenPath, PathSearch};
+pub(crate) use trial::{ChosenPath, LONG_PATH, PathSearch};
 
 /// The kinds of frame that this module reads.
-pub(crate) const FRAME_KINDS: [&str; 7] =
-    ["port", "address", "ports", "try", "qps", "listening", "token"];
+pub(crate) const FRAME_KINDS: [&str; 8] =
+    ["port", "address", "ports", "try", "qps", "listening", "token", "retime"];

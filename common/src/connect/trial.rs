@@ -28,6 +28,10 @@ const MAX_TRIALS: usize = 256;
 const LOWER_MTUS: [u32; 4] = [2048, 1024, 512, 256];
 /// The failed pairs that a report lists.
 const MAX_LISTED: usize = 6;
+/// A round trip from which on it shapes a measurement. A busy host can fake one, so it is timed
+/// again, this often at most.
+pub(crate) const LONG_PATH: Duration = Duration::from_millis(1);
+const RETIMINGS: usize = 3;
 
 /// A path, and what was made on the way to it.
 pub(crate) struct ChosenPath {
@@ -37,13 +41,24 @@ pub(crate) struct ChosenPath {
     pub(crate) path: Path,
     /// How long a full packet and its acknowledgement took, if that was tried.
     pub(crate) round_trip: Option<Duration>,
+    /// The least time in which any trial message was acknowledged.
+    pub(crate) least_round_trip: Option<Duration>,
 }
 
 impl ChosenPath {
     /// Takes a path on trust.
     pub(crate) fn untried(path: Path) -> Result<Self> {
-        Ok(Self { side_qp: None, domain: Domain::new(&path.port.device)?, path, round_trip: None })
+        let domain = Domain::new(&path.port.device)?;
+        Ok(Self { side_qp: None, domain, path, round_trip: None, least_round_trip: None })
     }
+}
+
+/// One message each way.
+struct Exchange {
+    /// Until this end's was acknowledged, which does not depend on when the peer sent its own.
+    round_trip: Duration,
+    /// Whether the peer knows the frame `retime`.
+    peer_retimes: bool,
 }
 
 enum TrialResult {
@@ -193,35 +208,58 @@ impl PathSearch<'_> {
         }
         if self.sends_trials {
             let wait = if is_last { LAST_WAIT } else { WAIT };
-            if let Err(failure) = self.exchange(&mut side_qp, SMALL_MESSAGE, wait)? {
-                return Ok(TrialResult::Failed(failure));
-            }
-            match self.exchange(&mut side_qp, path.mtu, 2 * WAIT)? {
-                Ok(round_trip) => chosen.round_trip = Some(round_trip),
+            let small = match self.exchange(&mut side_qp, SMALL_MESSAGE, wait)? {
+                Ok(small) => small,
+                Err(failure) => return Ok(TrialResult::Failed(failure)),
+            };
+            let full = match self.exchange(&mut side_qp, path.mtu, 2 * WAIT)? {
+                Ok(full) => full.round_trip,
                 // TCP finds its own packet size.
                 Err(failure) if path.limits.link == Link::Iwarp => {
                     return Ok(TrialResult::Failed(failure));
                 }
                 Err(failure) => return Ok(TrialResult::TooLarge(failure)),
+            };
+            let mut least = small.round_trip.min(full);
+            for _ in 0..RETIMINGS {
+                if !small.peer_retimes || !self.either_would_retime(least)? {
+                    break;
+                }
+                match self.exchange(&mut side_qp, SMALL_MESSAGE, LAST_WAIT)? {
+                    Ok(again) => least = least.min(again.round_trip),
+                    Err(failure) => return Ok(TrialResult::Failed(failure)),
+                }
             }
+            (chosen.round_trip, chosen.least_round_trip) = (Some(full), Some(least));
         }
         chosen.side_qp = Some(side_qp);
         Ok(TrialResult::Passed(chosen))
     }
 
-    /// Sends one message each way, and gives the time that took. The inner failure is the path's.
-    fn exchange(&self, qp: &mut SideQp, bytes: u32, limit: Duration) -> Result<Result<Duration>> {
+    fn either_would_retime(&self, round_trip: Duration) -> Result<bool> {
+        let is_wanted = round_trip >= LONG_PATH;
+        let answer = self.supervisor.peer.swap(&Frame::new("retime").with("wanted", is_wanted))?;
+        Ok(is_wanted || answer.get("wanted")?)
+    }
+
+    /// Sends one message each way. The inner failure is the path's.
+    fn exchange(&self, qp: &mut SideQp, bytes: u32, limit: Duration) -> Result<Result<Exchange>> {
         let peer = &self.supervisor.peer;
         let pattern = |token: u64| Pattern { stream: (token >> 32) as u32, message: token as u32 };
         let token = RandomState::new().hash_one(bytes);
         qp.post_receive(0, bytes)?;
-        let peer_token = peer.swap(&Frame::new("token").with("value", token))?.get("value")?;
-        pattern(peer_token).write(&qp.outgoing, 0, bytes);
+        let answer = peer.swap(&Frame::new("token").with("value", token).with("retimes", true))?;
+        let peer_retimes = answer.optional("retimes")?.unwrap_or(false);
+        pattern(answer.get("value")?).write(&qp.outgoing, 0, bytes);
         let start = Instant::now();
         qp.send(bytes)?;
-        let outcome = match qp.wait(limit, |qp| qp.has_sent_all() && qp.has_received_all()) {
+        let sent = qp.wait(limit, SideQp::has_sent_all);
+        let round_trip = start.elapsed();
+        let left = limit.saturating_sub(round_trip);
+        let crossed = sent.and_then(|sent| Ok(sent && qp.wait(left, SideQp::has_received_all)?));
+        let outcome = match crossed {
             Ok(true) => match pattern(token).mismatch(&qp.incoming, 0, bytes) {
-                None => Ok(start.elapsed()),
+                None => Ok(Exchange { round_trip, peer_retimes }),
                 Some((at, ..)) => {
                     let cause =
                         format!("a trial message of {bytes} bytes arrived with byte {at} wrong");

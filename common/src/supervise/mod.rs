@@ -13,6 +13,7 @@ mod deadlines;
 mod device_events;
 mod ending;
 mod hang;
+mod pauses;
 mod peer_link;
 mod run;
 mod supervisor;
@@ -21,6 +22,7 @@ mod workload;
 
 pub(crate) use activity::Activity;
 pub(crate) use hang::{HangDetector, LONGEST_STEP, RunningTime};
+pub(crate) use pauses::Pauses;
 pub(crate) use peer_link::PeerLink;
 pub(crate) use run::{Settings, run, within_deadline};
 pub(crate) use supervisor::Supervisor;

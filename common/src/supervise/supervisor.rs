@@ -9,6 +9,7 @@ use anyhow::Context;
 
 use super::activity::Activity;
 use super::device_events::DeviceEvents;
+use super::pauses::Pauses;
 use super::peer_link::PeerLink;
 use super::workload::Workload;
 use crate::control::Frame;
@@ -23,6 +24,7 @@ pub(crate) struct Supervisor {
     pub(crate) activity: Arc<Activity>,
     pub(crate) peer: PeerLink,
     pub(crate) device_events: DeviceEvents,
+    pub(crate) pauses: Arc<Pauses>,
     /// Whether the peer speaks for this end, as it does for the far end of `--via`.
     pub(super) is_quiet: bool,
     pub(super) watchdog: Arc<Waker>,
@@ -38,6 +40,7 @@ impl Supervisor {
         Ok(Self {
             peer: PeerLink::new(activity.clone(), watchdog.clone()),
             device_events: DeviceEvents::new(watchdog.clone()),
+            pauses: Arc::new(Pauses::new()),
             activity,
             is_quiet,
             watchdog,

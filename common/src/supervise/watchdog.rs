@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::activity::{CALLS, stuck_call};
 use super::deadlines::{Deadlines, Observation, Stall};
+use super::pauses::TURN;
 use super::peer_link::VERDICT;
 use super::supervisor::{Supervisor, warning_frame};
 use crate::control::{Decoder, Frame};
@@ -57,7 +58,7 @@ pub(super) struct Watchdog {
     pub(super) events: Vec<AsyncEvent>,
     /// The signal that has come, and when the run must have ended for it.
     pub(super) signal: Option<(i32, Instant)>,
-    /// The longest turn of the loop, which is a heartbeat unless the process was stopped.
+    /// The longest turn of the loop, which is short unless the process was stopped.
     pub(super) longest_turn: Duration,
 }
 
@@ -87,7 +88,8 @@ impl Watchdog {
     pub(super) fn watch(&mut self) -> Result<Status, Trouble> {
         let mut last_turn = Instant::now();
         loop {
-            let news = self.wait(HEARTBEAT);
+            let news = self.wait(TURN);
+            self.supervisor.pauses.note_turn();
             let turn = std::mem::replace(&mut last_turn, Instant::now()).elapsed();
             self.longest_turn = self.longest_turn.max(turn);
             match self.supervisor.outcome() {
@@ -102,7 +104,7 @@ impl Watchdog {
             if let Some(trouble) = news.or_else(|| self.check_deadlines()) {
                 return Err(trouble);
             }
-            if self.can_hear_peer() && self.last_spoke.elapsed() >= HEARTBEAT / 2 {
+            if self.can_hear_peer() && self.last_spoke.elapsed() >= HEARTBEAT - TURN {
                 self.last_spoke = Instant::now();
                 let alive = Frame::new("alive").with("progress", self.deadlines.own_progress);
                 self.supervisor.peer.try_send(&alive, Duration::ZERO);

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::bandwidth_fast;
 use super::job::{Event, Job};
+use super::sender::Sender;
 use super::worker::Worker;
 use crate::connect::SideQp;
 use crate::verbs::LoopCall;
@@ -32,7 +33,15 @@ pub(super) fn run(
             open_window(worker, job, markers.as_deref_mut())?;
         }
         let start = await_window(worker, job);
-        send_all(worker, start)?;
+        if let Some(sender) = &mut worker.sender {
+            sender.start(plan, &job.burst, job.long_path, start);
+        }
+        send_all(worker)?;
+        while worker.sender.as_ref().is_some_and(Sender::is_ahead_of_its_limit)
+            && !worker.is_asked_to_stop()
+        {
+            poll_or_idle(worker, SHORT_SLEEP)?;
+        }
         window.extend();
         if window.drained.fetch_add(1, AcqRel) + 1 == plan.spec.threads as usize {
             (job.tell)(Event::Drained);
@@ -84,10 +93,7 @@ fn await_window(worker: &mut Worker, job: &Job<'_>) -> u64 {
 
 /// Kept out of line, so that the loop has the registers to itself.
 #[inline(never)]
-fn send_all(worker: &mut Worker, start: u64) -> Result<()> {
-    if let Some(sender) = &mut worker.sender {
-        sender.start_at(start);
-    }
+fn send_all(worker: &mut Worker) -> Result<()> {
     worker.status.sending.store(true, Relaxed);
     let is_fast = bandwidth_fast::applies(worker);
     loop {
@@ -191,7 +197,9 @@ fn receive_rest(worker: &mut Worker, job: &Job<'_>) -> Result<()> {
             }
         } else if awaits_stragglers {
             let now = os::now_ns();
-            if now - *quiet_since.get_or_insert(now) > job.loss_wait.as_nanos() as u64 {
+            if now - *quiet_since.get_or_insert(now)
+                > (job.loss_wait + job.crossing_time).as_nanos() as u64
+            {
                 break;
             }
         }

@@ -12,7 +12,7 @@ use super::window::Window;
 use super::worker_status::WorkerStatus;
 use crate::host::{CounterFiles, Counters};
 use crate::os;
-use crate::supervise::{ThreadProgress, Workload};
+use crate::supervise::{Pauses, ThreadProgress, Workload};
 
 /// How long the threads get to describe their queues.
 const REPORT_WAIT: Duration = Duration::from_millis(600);
@@ -29,6 +29,8 @@ pub(crate) struct Sample {
     /// CPU time, and the time over which it was used.
     pub(crate) cpu_ns: u64,
     pub(crate) wall_ns: u64,
+    /// The time in which this end's process could not run.
+    pub(crate) paused_ns: u64,
     pub(crate) counters: Counters,
     /// The leader's round trips since the last sample.
     pub(crate) latencies: Option<Histogram>,
@@ -49,6 +51,7 @@ impl Sample {
             window_ns: self.window_ns.saturating_sub(earlier.window_ns),
             cpu_ns: self.cpu_ns.saturating_sub(earlier.cpu_ns),
             wall_ns: self.wall_ns.saturating_sub(earlier.wall_ns),
+            paused_ns: self.paused_ns.saturating_sub(earlier.paused_ns),
             counters: self.counters.since(earlier.counters),
             ..self.clone()
         }
@@ -63,10 +66,17 @@ pub(crate) struct BurstStatus {
     first_counters: Counters,
     /// The time and the CPU time from which CPU use is counted.
     began: OnceLock<(Instant, Duration)>,
+    pauses: Arc<Pauses>,
+    /// Their total when the threads were started.
+    earlier_pauses: OnceLock<Duration>,
 }
 
 impl BurstStatus {
-    pub(crate) fn new(lanes: Vec<Arc<WorkerStatus>>, counter_files: CounterFiles) -> Self {
+    pub(crate) fn new(
+        lanes: Vec<Arc<WorkerStatus>>,
+        counter_files: CounterFiles,
+        pauses: Arc<Pauses>,
+    ) -> Self {
         let first_counters = counter_files.read();
         Self {
             lanes,
@@ -74,7 +84,14 @@ impl BurstStatus {
             counter_files,
             first_counters,
             began: OnceLock::new(),
+            pauses,
+            earlier_pauses: OnceLock::new(),
         }
+    }
+
+    /// Counts pauses from now on.
+    pub(crate) fn watch_for_pauses(&self) {
+        self.earlier_pauses.get_or_init(|| self.pauses.total());
     }
 
     /// Counts CPU use from now on.
@@ -98,6 +115,7 @@ impl BurstStatus {
     pub(crate) fn sample(&self, is_last: bool) -> Sample {
         let nanoseconds = |time: Duration| time.as_nanos() as u64;
         let cpu_time_before = self.began.get().map_or(Duration::MAX, |&(_, cpu_time)| cpu_time);
+        let earlier_pauses = self.earlier_pauses.get().copied().unwrap_or(Duration::MAX);
         let window = &self.window;
         Sample {
             window_ns: if is_last { window.length_ns() } else { nanoseconds(window.elapsed()) },
@@ -105,6 +123,7 @@ impl BurstStatus {
             arrived: self.arrived(),
             cpu_ns: nanoseconds(os::cpu_time().saturating_sub(cpu_time_before)),
             wall_ns: nanoseconds(self.time_since_beginning()),
+            paused_ns: nanoseconds(self.pauses.total().saturating_sub(earlier_pauses)),
             counters: self.counters(),
             latencies: None,
             is_last,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::burst_status::BurstStatus;
 use super::histogram::Histogram;
 use crate::Failure;
-use crate::measure::spec::{Burst, Plan};
+use crate::measure::spec::{Burst, LongPath, Plan};
 
 pub(crate) enum Event {
     /// Every thread's sends have completed.
@@ -24,8 +24,11 @@ pub(crate) struct Job<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) burst: Burst,
     pub(crate) status: &'a BurstStatus,
-    /// How long a message that may be lost is waited for.
+    pub(crate) long_path: Option<LongPath>,
+    /// How long a message that may be lost is waited for, besides the time that its bytes take.
     pub(crate) loss_wait: Duration,
+    /// The most that they take, as far as is known before one has been seen to cross.
+    pub(crate) crossing_time: Duration,
     /// Any of the threads may call it, but none for each message.
     pub(crate) tell: &'a (dyn Fn(Event) + Sync),
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::histogram::Histogram;
 use super::job::{Event, Job};
 use super::latency_fast;
+use super::patience::{BENEFIT_OF_THE_DOUBT, Patience};
 use super::ping_pong::{Numbering, PingPongState, Stopwatch};
 use super::worker::Worker;
 use crate::measure::spec::{Amount, Plan};
@@ -16,7 +17,9 @@ use crate::verbs::LoopCall;
 use crate::{Result, os};
 
 /// Empty polls between looks at the clock, where an answer may be lost.
-const POLLS_PER_LOOK: u32 = 1024;
+const POLLS_PER_LOOK: u32 = 256;
+/// In event mode, the longest sleep between them.
+const LOOK_AFTER: Duration = Duration::from_millis(10);
 
 pub(super) fn run(worker: &mut Worker, job: &Job<'_>) -> Result<()> {
     let (plan, last) = (job.plan, job.burst.size as usize - 1);
@@ -28,7 +31,9 @@ pub(super) fn run(worker: &mut Worker, job: &Job<'_>) -> Result<()> {
         seen: 0,
         fast_signal: latency_fast::signal(worker, plan),
     };
-    let mut end = LatencyLoop { worker, job, state };
+    let patience =
+        plan.gives_up_on_answers().then(|| Patience::new(job.loss_wait, job.crossing_time));
+    let mut end = LatencyLoop { worker, job, state, patience };
     if plan.leads() { end.lead() } else { end.echo() }
 }
 
@@ -46,6 +51,8 @@ struct LatencyLoop<'a> {
     worker: &'a mut Worker,
     job: &'a Job<'a>,
     state: PingPongState,
+    /// `None` where every answer must come.
+    patience: Option<Patience>,
 }
 
 impl LatencyLoop<'_> {
@@ -60,9 +67,8 @@ impl LatencyLoop<'_> {
             Some(interval) if !burst.is_warmup => nanoseconds(interval),
             _ => u64::MAX,
         };
-        let loss_wait = plan.gives_up_on_answers().then_some(self.job.loss_wait);
         let is_answered = plan.spec.is_ping_pong();
-        self.worker.status.receiving.store(loss_wait.is_some(), Relaxed);
+        self.worker.status.receiving.store(self.patience.is_some(), Relaxed);
         let mut number = if plan.untimed_round_trips() > 0 { self.join_in()? } else { 1 };
         status.window.open();
         let start = os::now_ns();
@@ -79,20 +85,28 @@ impl LatencyLoop<'_> {
             let (worker, state) = (&mut *self.worker, &mut self.state);
             number += latency_fast::run(worker, state, Some(&mut stopwatch), count - number)?;
             let has_arrived = match is_answered {
-                true => self.await_answer(number as u32, loss_wait)?,
+                true if self.patience.is_some() => self.await_or_give_up(number, &mut stopwatch)?,
+                true => self.await_answer()?,
                 false => self.drain().map(|()| true)?,
             };
             let now = os::now_ns();
+            match &mut self.patience {
+                Some(patience) if has_arrived => {
+                    patience.note_round_trip(now - stopwatch.lap_began)
+                }
+                Some(patience) => patience.give_up(number as u8, Some(stopwatch.lap_began)),
+                None => {}
+            }
             if has_arrived {
                 stopwatch.lap(now);
             }
             stopwatch.lap_began = now;
             self.worker.status.completed.store(number, Relaxed);
             self.worker.status.arrived.store(self.state.seen, Relaxed);
-            if now >= end || self.worker.is_asked_to_stop() {
+            if now >= end.saturating_add(self.time_in_doubt()) || self.worker.is_asked_to_stop() {
                 break;
             }
-            if now >= stopwatch.pause_at {
+            if now >= stopwatch.pause_at && now < end {
                 // This allocates, so the next round trip is timed only from after it.
                 tell(Event::Interval(std::mem::take(&mut stopwatch.histogram), number));
                 stopwatch.lap_began = os::now_ns();
@@ -104,8 +118,41 @@ impl LatencyLoop<'_> {
         status.window.extend();
         self.drain()?;
         self.worker.publish();
+        if self.patience.as_ref().is_some_and(Patience::has_given_up) {
+            self.see_that_the_path_lives(&mut stopwatch)?;
+        }
         tell(Event::LastLatencies(stopwatch.histogram));
         tell(Event::Drained);
+        Ok(())
+    }
+
+    /// The nanoseconds that the long wait for the first lost message has taken from the burst.
+    fn time_in_doubt(&self) -> u64 {
+        let has_given_up = self.patience.as_ref().is_some_and(Patience::has_given_up);
+        if has_given_up { BENEFIT_OF_THE_DOUBT.as_nanos() as u64 } else { 0 }
+    }
+
+    /// Sends uncounted messages until one is answered, which also brings in any late answer. On a
+    /// dead path none is, and the watchdog ends the run.
+    fn see_that_the_path_lives(&mut self, stopwatch: &mut Stopwatch) -> Result<()> {
+        let counted = self.worker.status.completed();
+        let mut number = counted;
+        while !self.worker.is_asked_to_stop() {
+            number += 1;
+            stopwatch.lap_began = os::now_ns();
+            self.send(number as u32)?;
+            if self.await_or_give_up(number, stopwatch)? {
+                break;
+            }
+            if let Some(patience) = &mut self.patience {
+                patience.give_up(number as u8, None);
+            }
+        }
+        self.drain()?;
+        if let Some(sender) = &mut self.worker.sender {
+            (sender.posted, sender.completed) = (counted, counted);
+        }
+        self.worker.publish();
         Ok(())
     }
 
@@ -115,7 +162,7 @@ impl LatencyLoop<'_> {
         if sends_first {
             self.send(1)?;
         }
-        self.await_answer(1, None)?;
+        self.await_answer()?;
         Ok(1 + u64::from(sends_first))
     }
 
@@ -144,6 +191,11 @@ impl LatencyLoop<'_> {
         }
         while self.worker.sender.as_ref().is_some_and(|sender| !sender.has_room()) {
             self.poll_or_idle(Duration::MAX)?;
+        }
+        // Where a message can be given up, the last may still be leaving the buffer, and would take
+        // the new number with it.
+        if self.patience.is_some() {
+            self.drain()?;
         }
         let Some(sender) = &mut self.worker.sender else { return Ok(()) };
         match self.state.numbering {
@@ -175,37 +227,65 @@ impl LatencyLoop<'_> {
         Some(number)
     }
 
-    /// Whether the answer to message `number` came before `loss_wait`, or the peer's messages, ran
-    /// out.
-    fn await_answer(&mut self, number: u32, loss_wait: Option<Duration>) -> Result<bool> {
-        let (mut polls, mut since) = (0u32, None);
-        loop {
-            let (arrival, status) = (self.arrival(), &self.worker.status);
-            match arrival {
-                Some(answer) if loss_wait.is_none() || answer as u8 == number as u8 => {
-                    return Ok(true);
-                }
-                Some(_) => self.worker.refill()?,
-                None if status.is_released() || status.expected() == Some(self.state.seen) => {
-                    return Ok(false);
-                }
-                None => self.poll_or_idle(loss_wait.unwrap_or(Duration::MAX))?,
+    /// Whether an answer came before the peer's messages ran out.
+    fn await_answer(&mut self) -> Result<bool> {
+        while self.arrival().is_none() {
+            let status = &self.worker.status;
+            if status.is_released() || status.expected() == Some(self.state.seen) {
+                return Ok(false);
             }
-            let Some(loss_wait) = loss_wait else { continue };
+            self.poll_or_idle(Duration::MAX)?;
+        }
+        Ok(true)
+    }
+
+    /// Whether the answer to message `number` came in time. Late answers to others are timed too.
+    fn await_or_give_up(&mut self, number: u64, stopwatch: &mut Stopwatch) -> Result<bool> {
+        let (mut polls, mut deadline, mut is_overdue) = (0u32, None, false);
+        loop {
+            match self.arrival() {
+                Some(answer) if answer as u8 == number as u8 => return Ok(true),
+                Some(answer) => {
+                    self.time_late_answer(answer as u8, stopwatch);
+                    self.worker.refill()?;
+                }
+                None => self.poll_or_idle(LOOK_AFTER)?,
+            }
             polls += 1;
             // In event mode a turn may be a long sleep; the first few are the usual ones.
-            if polls % POLLS_PER_LOOK == 0 || (self.worker.lane.channel.is_some() && polls > 3) {
-                let now = os::now_ns();
-                if now - *since.get_or_insert(now) >= loss_wait.as_nanos() as u64 {
-                    return Ok(false);
+            if polls % POLLS_PER_LOOK != 0 && (self.worker.lane.channel.is_none() || polls <= 3) {
+                continue;
+            }
+            let now = os::now_ns();
+            match (deadline, &self.patience) {
+                _ if is_overdue => return Ok(false),
+                // It looks once more, in case the time passed while it was kept off the CPU.
+                (Some(deadline), _) => is_overdue = now >= deadline,
+                (None, Some(patience)) if self.has_sent_all() => {
+                    deadline = Some(now + patience.wait_ns(now - stopwatch.lap_began));
                 }
+                _ => {}
             }
         }
     }
 
+    #[cold]
+    fn time_late_answer(&mut self, number: u8, stopwatch: &mut Stopwatch) {
+        let Some(patience) = &mut self.patience else { return };
+        if let Some(sent_ns) = patience.take_late(number) {
+            let round_trip_ns = os::now_ns() - sent_ns;
+            patience.note_round_trip(round_trip_ns);
+            stopwatch.histogram.record(round_trip_ns);
+        }
+    }
+
+    fn has_sent_all(&self) -> bool {
+        self.worker.sender.as_ref().is_none_or(|sender| sender.completed >= sender.posted)
+    }
+
     /// Waits for all sends to complete, which for a read or an atomic is the answer.
     fn drain(&mut self) -> Result<()> {
-        while self.worker.sender.as_ref().is_some_and(|sender| sender.completed < sender.posted) {
+        while !self.has_sent_all() {
             self.poll_or_idle(Duration::MAX)?;
         }
         Ok(())

@@ -1,9 +1,12 @@
-//! Deciding how peer a sender may run ahead, so that a timed run ends on time on any link.
+//! Deciding how far a sender may run ahead, so that a timed run ends on time on any link.
 //!
 //! The sender asks again only when it has posted all that it was allowed, which on a fast link is
 //! some twenty times a second. That is the only time that it reads the clock.
+//!
+//! The allowance grows with the rate that is seen. On a long path that takes many round trips, so
+//! there a measurement starts from the rate that its warm-up reached.
 
-use crate::measure::spec::Amount;
+use crate::measure::spec::{Amount, Burst, LongPath};
 
 /// How much traffic to have in flight, as the time that it takes.
 const HORIZON_NS: u64 = 50_000_000;
@@ -13,23 +16,77 @@ pub(crate) fn first_window(size: u32) -> u64 {
     u64::from(((64 << 10) / size).clamp(1, 128))
 }
 
+/// Each message has a period of its own. A window of whole periods shows the limit exactly, however
+/// few messages it holds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RateLimit {
+    period_ns: f64,
+    /// Intervals end at a completion, so for them a message ends its period. Otherwise it begins
+    /// it, and the time that the last one takes to cross adds nothing to the window.
+    sends_at_the_end: bool,
+}
+
+impl RateLimit {
+    pub(super) fn new(gbps: f64, size: u32, has_intervals: bool) -> Self {
+        Self { period_ns: 8.0 * f64::from(size) / gbps, sends_at_the_end: has_intervals }
+    }
+
+    fn due(self, elapsed_ns: u64) -> u64 {
+        let ended = (elapsed_ns as f64 / self.period_ns) as u64;
+        ended.saturating_add((!self.sends_at_the_end).into())
+    }
+}
+
+/// The rate of completions over the last round trip or so.
+#[derive(Clone, Copy, Debug, Default)]
+struct RecentRate {
+    per_ns: f64,
+    since_ns: u64,
+    completed_then: u64,
+}
+
+impl RecentRate {
+    fn update(&mut self, elapsed_ns: u64, completed: u64, round_trip_ns: u64) {
+        let span = elapsed_ns.saturating_sub(self.since_ns);
+        if completed > self.completed_then && span >= round_trip_ns {
+            let per_ns = (completed - self.completed_then) as f64 / span as f64;
+            *self = Self { per_ns, since_ns: elapsed_ns, completed_then: completed };
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pacer {
+    size: u32,
     duration_ns: Option<u64>,
-    /// Messages a nanosecond under a rate limit.
-    rate_limit: Option<f64>,
-    least: u64,
+    rate_limit: Option<RateLimit>,
+    /// 0 unless the path is long.
+    round_trip_ns: u64,
     horizon_ns: Option<u64>,
+    recent: RecentRate,
+    /// Messages a nanosecond, as the last burst of this size ended.
+    earlier_rate: f64,
 }
 
 impl Pacer {
-    pub(super) fn new(amount: Amount, size: u32, gbps: Option<f64>) -> Self {
-        let duration_ns = match amount {
-            Amount::Time(time) => Some(time.as_nanos() as u64),
-            Amount::Count(_) => None,
-        };
-        let rate_limit = gbps.map(|gbps| gbps / 8.0 / f64::from(size));
-        Self { duration_ns, rate_limit, least: first_window(size), horizon_ns: None }
+    /// The pacer for the burst that follows this one's.
+    pub(super) fn next(
+        &self,
+        burst: &Burst,
+        rate_limit: Option<RateLimit>,
+        path: Option<LongPath>,
+    ) -> Self {
+        Self {
+            size: burst.size,
+            duration_ns: match burst.amount {
+                Amount::Time(time) => Some(time.as_nanos() as u64),
+                Amount::Count(_) => None,
+            },
+            rate_limit,
+            round_trip_ns: path.map_or(0, |path| path.round_trip.as_nanos() as u64),
+            earlier_rate: if self.size == burst.size { self.recent.per_ns } else { 0.0 },
+            ..Self::default()
+        }
     }
 
     /// Whether the passing of time alone can raise the limit.
@@ -37,23 +94,50 @@ impl Pacer {
         self.rate_limit.is_some()
     }
 
+    /// The messages that a rate limit leaves room for in a timed burst.
+    pub(super) fn most_messages(&self) -> u64 {
+        let (Some(limit), Some(duration)) = (self.rate_limit, self.duration_ns) else {
+            return u64::MAX;
+        };
+        ((duration as f64 / limit.period_ns).round() as u64).max(1)
+    }
+
+    /// How long a rate limit has `messages` take.
+    pub(super) fn least_ns_for(&self, messages: u64) -> u64 {
+        self.rate_limit.map_or(0, |limit| (limit.period_ns * messages as f64) as u64)
+    }
+
     /// How many messages may have been posted in all; `None` once the time is up.
     pub(super) fn limit(&mut self, elapsed_ns: u64, completed: u64) -> Option<u64> {
-        let left =
-            self.duration_ns.map_or(u64::MAX, |duration| duration.saturating_sub(elapsed_ns));
+        // A message that ends the last period is due only as the time runs out.
+        let grace = self.least_ns_for(1);
+        let end = self.duration_ns.map_or(u64::MAX, |duration| duration.saturating_add(grace));
+        let left = end.saturating_sub(elapsed_ns);
         // However short the time, one message is measured.
         if left == 0 && completed > 0 {
             return None;
         }
-        let mut window = self.least;
-        if completed > 0 {
-            // A long path needs several round trips' worth in flight, or the rate never grows.
-            let horizon = *self.horizon_ns.get_or_insert(HORIZON_NS.max(4 * elapsed_ns));
-            let rate = completed as f64 / elapsed_ns.max(1) as f64;
-            window = window.max((rate * horizon.min(left) as f64) as u64 + 1);
-        }
-        let due = self.rate_limit.map_or(u64::MAX, |rate| (rate * elapsed_ns as f64) as u64);
+        let window = first_window(self.size).max(self.window(elapsed_ns, completed, left));
+        let due = self.rate_limit.map_or(u64::MAX, |limit| limit.due(elapsed_ns));
         Some(completed.saturating_add(window).min(due))
+    }
+
+    fn window(&mut self, elapsed_ns: u64, completed: u64, left_ns: u64) -> u64 {
+        let trip = self.round_trip_ns;
+        // A long path needs several round trips' worth in flight, or the rate never grows.
+        let horizon = match completed {
+            0 => HORIZON_NS.max(4 * trip),
+            _ => *self.horizon_ns.get_or_insert(HORIZON_NS.max(4 * elapsed_ns)),
+        };
+        let mut rate = completed as f64 / elapsed_ns.max(1) as f64;
+        if trip > 0 {
+            self.recent.update(elapsed_ns, completed, trip);
+            let earlier = if elapsed_ns < horizon { self.earlier_rate } else { 0.0 };
+            rate = rate.max(self.recent.per_ns).max(earlier);
+        }
+        // The window shrinks towards the end, but never so far that the path runs empty.
+        let ahead_ns = horizon.min(left_ns).max(2 * trip);
+        (rate * ahead_ns as f64) as u64 + 1 + u64::from(trip > 0)
     }
 }
 
@@ -77,7 +161,9 @@ mod tests {
     #[test]
     fn a_timed_run_ends_within_a_message_or_two_of_its_time() {
         for each_ns in [10_000, 2_000_000, 270_000_000] {
-            let mut pacer = Pacer::new(Amount::Time(Duration::from_secs(1)), 8 << 20, None);
+            let amount = Amount::Time(Duration::from_secs(1));
+            let burst = Burst { size: 8 << 20, amount, is_warmup: false };
+            let mut pacer = Pacer::default().next(&burst, None, None);
             let end = finish(&mut pacer, each_ns);
             assert!(
                 (1_000_000_000..=1_000_000_000 + 2 * each_ns).contains(&end),

@@ -7,11 +7,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::lane::Lane;
-use super::pacer::Pacer;
+use super::pacer::{Pacer, RateLimit};
 use super::payload::Payload;
 use super::post_call_tuner::PostCallTuner;
 use crate::ledger::{Fault, SendAccount, post_refused, queue_of, send_id, unsound};
-use crate::measure::spec::{Amount, Batching, Burst, Plan, PostCalls, Spacing};
+use crate::measure::spec::{Amount, Batching, Burst, LongPath, Plan, PostCalls, Spacing};
 use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
 use crate::{Failure, Result, os};
 
@@ -100,9 +100,6 @@ impl Sender {
         }
         self.turns.clear();
         self.turns.extend(0..queues as u16);
-        let share = queues as f64 / f64::from(plan.spec.qps);
-        self.pacer =
-            Pacer::new(burst.amount, burst.size, plan.spec.rate_limit.map(|gbps| gbps * share));
         (self.posted, self.completed, self.allowed, self.paced_at) = (0, 0, 0, u64::MAX);
         self.total = each.saturating_mul(queues as u64);
     }
@@ -126,8 +123,19 @@ impl Sender {
         SendBatch::new(&requests, list, &self.source)
     }
 
-    pub(super) fn start_at(&mut self, ns: u64) {
+    /// Starts the prepared burst, whose window opened at `ns`.
+    pub(super) fn start(&mut self, plan: &Plan, burst: &Burst, path: Option<LongPath>, ns: u64) {
+        let share = self.accounts.len() as f64 / f64::from(plan.spec.qps);
+        let has_intervals = plan.interval().is_some();
+        let limit = |gbps| RateLimit::new(gbps * share, burst.size, has_intervals);
+        self.pacer = self.pacer.next(burst, plan.spec.rate_limit.map(limit), path);
+        self.total = self.total.min(self.pacer.most_messages());
         self.start_ns = ns;
+    }
+
+    /// Whether a rate limit still has the last message's period run.
+    pub(super) fn is_ahead_of_its_limit(&self) -> bool {
+        os::now_ns() - self.start_ns < self.pacer.least_ns_for(self.posted)
     }
 
     /// Posts no more in this burst.

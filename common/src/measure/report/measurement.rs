@@ -3,7 +3,7 @@
 use crate::connect::Path;
 use crate::control::Side;
 use crate::measure::engine::{Histogram, QueueSettings, Sample};
-use crate::measure::spec::Plan;
+use crate::measure::spec::{LongPath, Plan};
 use crate::{Failure, Result};
 
 /// The path's settings as the queue pair reports them; unknown where it reports none.
@@ -20,6 +20,7 @@ pub(crate) struct InForce {
 pub(crate) struct RunContext<'a> {
     pub(crate) plan: &'a Plan,
     pub(crate) path: Path,
+    pub(crate) long_path: Option<LongPath>,
     pub(crate) in_force: InForce,
     pub(crate) host: String,
     pub(crate) peer_host: &'a str,
@@ -81,15 +82,27 @@ impl Measurement<'_> {
         }
     }
 
+    /// The messages or round trips that the figures count.
+    pub(crate) fn counted(&self) -> u64 {
+        self.total().counted
+    }
+
     /// Of a whole burst: fails if it proves nothing, and gives what a reader should be warned of.
-    pub(crate) fn judge(&self) -> Result<Vec<String>> {
+    /// A latency test's last sample lacks the round trips that were `timed_earlier`.
+    pub(crate) fn judge(&self, timed_earlier: u64) -> Result<Vec<String>> {
         let (plan, size, mut warnings) = (self.context.plan, self.size, Vec::new());
-        // The last sample of a latency test has only its last interval's latencies.
-        let is_whole = !plan.spec.is_latency || plan.interval().is_none();
-        if plan.spec.may_lose_messages() && is_whole {
+        if plan.spec.may_lose_messages() {
             for side in [Side::Client, Side::Server] {
-                warnings.extend(judge_losses(self.flow_from(side), size)?);
+                let Flow { due, counted } = self.flow_from(side);
+                warnings
+                    .extend(judge_losses(Flow { due, counted: counted + timed_earlier }, size)?);
             }
+        }
+        if self.counted() + timed_earlier == 0 {
+            return Err(Failure::broke(format!(
+                "no message of {size} bytes was measured in the time"
+            ))
+            .remedy("raise -D, or give a number of messages with -n"));
         }
         for (whose, sample) in [("this", &self.own), ("the far", &self.peer)] {
             if let Some(moved) = sample.counters.moved() {

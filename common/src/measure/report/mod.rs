@@ -3,6 +3,7 @@
 //! Both ends work the figures out from the same two samples, so both print the same. Nothing here
 //! reads a clock, touches a queue or prints.
 
+pub(super) mod caveats;
 mod columns;
 mod measurement;
 mod records;

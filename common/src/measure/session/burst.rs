@@ -10,7 +10,7 @@ use super::protocol::PeerProtocol;
 use super::publisher::Publisher;
 use crate::Result;
 use crate::control::Side;
-use crate::measure::engine::{BurstStatus, Engine, Event, Job, first_window};
+use crate::measure::engine::{BENEFIT_OF_THE_DOUBT, BurstStatus, Engine, Event, Job, first_window};
 use crate::measure::report::RunContext;
 use crate::measure::spec::Burst;
 use crate::supervise::Supervisor;
@@ -40,7 +40,11 @@ impl BurstRunner<'_> {
         let doing = if burst.is_warmup { "warming up with" } else { "measuring" };
         supervisor.activity.step(format_args!("{doing} {} bytes", burst.size));
         let counter_files = context.path.port.counter_files();
-        let status = Arc::new(BurstStatus::new(engine.fresh_statuses(), counter_files));
+        let status = Arc::new(BurstStatus::new(
+            engine.fresh_statuses(),
+            counter_files,
+            supervisor.pauses.clone(),
+        ));
         supervisor.begin_workload(status.clone());
         let own = engine.prepare(&burst)?;
         let queues = own.or(&protocol.swap_settings(&own)?);
@@ -55,10 +59,22 @@ impl BurstRunner<'_> {
             }
         };
         let (plan, threads) = (context.plan, engine.threads());
-        let job = Job { plan, burst, status: &status, loss_wait: self.loss_wait(), tell: &tell };
+        let job = Job {
+            plan,
+            burst,
+            status: &status,
+            long_path: context.long_path,
+            loss_wait: self.loss_wait(),
+            crossing_time: crossing_time(burst.size),
+            tell: &tell,
+        };
         let mut monitor = BurstMonitor::new(supervisor, &job, events, threads, self.shows_progress);
         let drive = |start: &mut dyn FnMut() -> Result<()>| {
-            let followed = start_together(protocol, &job, threads, start).and_then(|()| {
+            let mut start = || {
+                status.watch_for_pauses();
+                start()
+            };
+            let followed = start_together(protocol, &job, threads, &mut start).and_then(|()| {
                 status.begin();
                 protocol.follow(&mut monitor, &mut publisher)
             });
@@ -77,13 +93,23 @@ impl BurstRunner<'_> {
         let measured = self.round_trip.map_or(0.0, |time| time.as_nanos() as f64 / f64::from(mtu));
         let limited =
             spec.rate_limit.map_or(0.0, |gbps| 16.0 * f64::from(size) * f64::from(spec.qps) / gbps);
-        Duration::from_nanos((bytes * measured.max(SLOWEST_NS_PER_BYTE) + limited) as u64)
+        let slow =
+            Duration::from_nanos((bytes * measured.max(SLOWEST_NS_PER_BYTE) + limited) as u64);
+        if spec.is_latency && spec.may_lose_messages() {
+            // One lost answer is no stall.
+            return slow + crossing_time(size) + BENEFIT_OF_THE_DOUBT + self.loss_wait();
+        }
+        slow
     }
 
     /// How long to wait for a message that may be lost.
     fn loss_wait(&self) -> Duration {
         LEAST_LOSS_WAIT + 4 * self.round_trip.unwrap_or_default()
     }
+}
+
+fn crossing_time(size: u32) -> Duration {
+    Duration::from_nanos((f64::from(size) * SLOWEST_NS_PER_BYTE) as u64)
 }
 
 /// The client says `go`, which a relay may hold back, and the server answers. The end that

@@ -4,6 +4,7 @@
 //! connect the queues, and then run each burst and print its records. The steps that involve the
 //! peer are those of a [`PeerProtocol`]. `native` is that between two of our own tools.
 
+mod arrivals;
 mod burst;
 mod monitor;
 mod native;

@@ -6,12 +6,13 @@
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use super::sample_times::SampleTimes;
+use super::arrivals::ArrivalWatch;
+use super::sample_times::{Edge, SampleTimes};
 use crate::control::Frame;
 use crate::measure::engine::{BurstStatus, Event, Histogram, Job, Sample};
-use crate::measure::spec::{Amount, Burst, Plan};
+use crate::measure::spec::{Amount, Burst, Plan, rate_period};
 use crate::supervise::{Supervisor, Workload};
-use crate::text;
+use crate::{Result, text};
 
 /// The loops end a timed burst themselves. This is for a link that suddenly slows.
 const OVERTIME: Duration = Duration::from_millis(20);
@@ -33,6 +34,8 @@ pub(crate) struct BurstMonitor<'a> {
     events: Receiver<Event>,
     running_threads: usize,
     sample_times: SampleTimes,
+    edge: Edge,
+    arrivals: Option<ArrivalWatch>,
     last_latencies: Option<Histogram>,
     /// How often the progress has been shown; `None` if it is not to be.
     progress_shown: Option<u32>,
@@ -56,6 +59,8 @@ impl<'a> BurstMonitor<'a> {
             events,
             running_threads: threads,
             sample_times: SampleTimes::new(plan, &burst),
+            edge: Edge::default(),
+            arrivals: ArrivalWatch::new(job),
             last_latencies: None,
             progress_shown: (shows_progress && plan.interval().is_none()).then_some(0),
         }
@@ -72,24 +77,44 @@ impl<'a> BurstMonitor<'a> {
 
     fn until_overdue(&self) -> Duration {
         let Amount::Time(time) = self.burst.amount else { return Duration::MAX };
-        time.saturating_add(OVERTIME).saturating_sub(self.status.window.elapsed())
+        let overtime = OVERTIME + rate_period(self.plan, self.burst.size).unwrap_or_default();
+        time.saturating_add(overtime).saturating_sub(self.status.window.elapsed())
+    }
+
+    /// However short the time, a sender is not stopped before its first message.
+    fn has_measured_something(&self) -> bool {
+        !self.plan.sends() || self.status.completed() > 0 || self.status.arrived() > 0
+    }
+
+    /// Fails if the messages stopped arriving for good, of the `due` that the peer has sent.
+    pub(crate) fn check_arrivals(&self, due: u64) -> Result<()> {
+        self.arrivals.as_ref().map_or(Ok(()), |arrivals| arrivals.judge(self.status, due))
     }
 
     /// Waits for something to happen, for `limit` at most. Not all that happens is news.
     pub(crate) fn wait(&mut self, limit: Duration) -> Option<News> {
         let mut limit = limit.min(PROGRESS_EVERY);
         match self.until_overdue() {
-            Duration::ZERO => self.status.ask_to_stop(),
+            // Such a loop goes on until it has had an answer.
+            _ if self.plan.spec.is_latency && self.plan.gives_up_on_answers() => {}
+            Duration::ZERO if self.has_measured_something() => self.status.ask_to_stop(),
+            Duration::ZERO => limit = limit.min(OVERTIME),
             left if self.is_running() && self.plan.sends() => limit = limit.min(left),
             _ => {}
         }
         self.show_progress();
         if self.is_running() {
             let elapsed = self.status.window.elapsed();
-            if self.sample_times.take_due(elapsed) {
+            let done =
+                if self.plan.sends() { self.status.completed() } else { self.status.arrived() };
+            if self.edge.is_reached(self.sample_times.take_due(elapsed), done) {
                 return self.timed_sample().map(News::Sample);
             }
-            limit = limit.min(self.sample_times.until_next(elapsed));
+            limit = limit.min(self.sample_times.until_next(elapsed)).min(self.edge.until_look());
+            if let Some(arrivals) = &mut self.arrivals {
+                arrivals.look(self.status);
+                limit = limit.min(ArrivalWatch::LOOK_EVERY);
+            }
         }
         if let Some(frame) = self.supervisor.peer.wait(limit) {
             return Some(News::Frame(frame));

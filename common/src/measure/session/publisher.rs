@@ -7,7 +7,7 @@ use super::output::Results;
 use super::sample_times::margin;
 use crate::Result;
 use crate::measure::engine::{QueueSettings, Sample};
-use crate::measure::report::{Measurement, RunContext};
+use crate::measure::report::{Measurement, RunContext, caveats};
 use crate::measure::spec::Burst;
 use crate::supervise::Supervisor;
 
@@ -41,6 +41,8 @@ pub(crate) struct Publisher<'a> {
     results: &'a mut Results,
     /// The pair at the end of the last interval.
     previous: SamplePair,
+    /// The round trips in the intervals so far.
+    timed: u64,
     margins: Option<Margins>,
 }
 
@@ -59,7 +61,7 @@ impl<'a> Publisher<'a> {
         }
         let previous = (Sample::zero(), Sample::zero());
         let margins = margin(context.plan, &burst).map(|_| Margins::default());
-        Ok(Self { context, supervisor, burst, queues, results, previous, margins })
+        Ok(Self { context, supervisor, burst, queues, results, previous, timed: 0, margins })
     }
 
     /// Both ends' samples for the part between the margins, if only that counts. It gives them once.
@@ -74,18 +76,22 @@ impl<'a> Publisher<'a> {
             margins.note((own, peer));
             return Ok(());
         }
-        // A signal may have ended the burst before its first message.
-        if self.burst.is_warmup || (supervisor.is_stopping() && own.sent == 0 && peer.sent == 0) {
+        if self.burst.is_warmup {
             return Ok(());
         }
         let at_ns = Some(if context.plan.leads() { own.window_ns } else { peer.window_ns });
         let whole = Measurement { context, size, queues, own, peer, at_ns: None };
-        let warnings = if whole.own.is_last { whole.judge()? } else { Vec::new() };
+        let mut warnings = Vec::new();
+        // A signal may have ended the burst before its first message.
+        let is_cut_off = supervisor.is_stopping() && whole.counted() + self.timed == 0;
+        if whole.own.is_last && !is_cut_off {
+            warnings = whole.judge(self.timed)?;
+            warnings.extend(caveats::of_a_long_path(&whole));
+        }
+        let now = (whole.own.clone(), whole.peer.clone());
         let part = match self.between_margins() {
             None if context.plan.interval().is_some() => {
-                let now = (whole.own.clone(), whole.peer.clone());
-                let (own, peer) = std::mem::replace(&mut self.previous, now);
-                Some((whole.own.since(&own), whole.peer.since(&peer)))
+                Some((now.0.since(&self.previous.0), now.1.since(&self.previous.1)))
             }
             part => part,
         };
@@ -93,7 +99,15 @@ impl<'a> Publisher<'a> {
             Some((own, peer)) => Measurement { own, peer, at_ns, ..whole },
             None => whole,
         };
-        self.results.add(&supervisor.activity, &measurement)?;
+        // An interval without a message is no result, and joins the next.
+        if measurement.counted() > 0 {
+            self.previous = now;
+            if context.plan.spec.is_latency {
+                self.timed += measurement.counted();
+            }
+            self.results.add(&supervisor.activity, &measurement)?;
+            warnings.extend(caveats::pauses(&measurement));
+        }
         for warning in warnings {
             supervisor.warn(warning);
         }

@@ -65,6 +65,38 @@ impl SampleTimes {
     }
 }
 
+/// Puts a sample off until the next message completes. Where messages are few, a part that began
+/// or ended between two of them would give a false rate, or none.
+#[derive(Default)]
+pub(super) struct Edge {
+    /// The messages that were done at the last sample, and when the next fell due.
+    at_last_sample: u64,
+    when_due: Option<u64>,
+}
+
+impl Edge {
+    /// With this many in a part, a completion more or less does not show.
+    const MANY: u64 = 10_000;
+    const LOOK_EVERY: Duration = Duration::from_millis(1);
+
+    /// Whether to take a sample, now that `done` messages have completed.
+    pub(super) fn is_reached(&mut self, falls_due: bool, done: u64) -> bool {
+        if falls_due {
+            self.when_due.get_or_insert(done);
+        }
+        let are_many = done.saturating_sub(self.at_last_sample) >= Self::MANY;
+        let is_reached = self.when_due.is_some_and(|then| done != then || are_many);
+        if is_reached {
+            *self = Self { at_last_sample: done, when_due: None };
+        }
+        is_reached
+    }
+
+    pub(super) fn until_look(&self) -> Duration {
+        if self.when_due.is_some() { Self::LOOK_EVERY } else { Duration::MAX }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,11 +7,11 @@ use super::output::Results;
 use super::protocol::{Agreement, PeerProtocol};
 use super::read_back::read_back;
 use super::settings::Settings;
-use crate::control::Launched;
+use crate::control::{Launched, Side};
 use crate::host::diagnose;
 use crate::measure::engine::{self, Engine, Lane, QpShape};
-use crate::measure::report::RunContext;
-use crate::measure::spec::Plan;
+use crate::measure::report::{RunContext, caveats};
+use crate::measure::spec::{Amount, Burst, LongPath, Plan, lengthened};
 use crate::supervise::Supervisor;
 use crate::{Failure, Result, Status, os};
 
@@ -50,6 +50,7 @@ fn measure(
         plan,
         in_force: read_back(supervisor, plan, &path, &lanes)?,
         path,
+        long_path: LongPath::new(plan, chosen.least_round_trip),
         host: os::hostname(),
         peer_host: supervisor.peer.host().unwrap_or_default(),
     };
@@ -146,8 +147,17 @@ fn run_bursts(
     mut results: Results,
 ) -> Result<Status> {
     let BurstRunner { supervisor, context, .. } = runner;
-    let mut planned = context.plan.bursts().take_while(|_| !supervisor.is_stopping());
-    while let Some(burst) = protocol.next_burst(context.plan, planned.next())? {
+    if let Some(warning) = caveats::short_interval(context) {
+        supervisor.warn(warning);
+    }
+    let (plan, mut has_explained) = (context.plan, false);
+    let bursts = plan.bursts().map(|burst| lengthened(plan, context.long_path, burst));
+    let mut planned = bursts.take_while(|_| !supervisor.is_stopping());
+    while let Some(burst) = protocol.next_burst(plan, planned.next())? {
+        if let (Some(warning), false) = (why_longer(context, &burst), has_explained) {
+            supervisor.warn_both(warning);
+            has_explained = true;
+        }
         runner.run(protocol, engine, burst, &mut results)?;
     }
     let status = results.finish()?;
@@ -157,4 +167,26 @@ fn run_bursts(
         return Err(Failure::broke(cause).evidence("the records so far are sound"));
     }
     Ok(status)
+}
+
+/// What the client says of a measurement that it has made noticeably longer than was asked.
+fn why_longer(context: &RunContext<'_>, burst: &Burst) -> Option<String> {
+    let plan = context.plan;
+    let (Amount::Time(asked), Amount::Time(time)) = (plan.amount(), burst.amount) else {
+        return None;
+    };
+    if plan.side != Side::Client || burst.is_warmup || time <= asked + asked / 10 {
+        return None;
+    }
+    let (size, seconds) = (burst.size, time.as_secs_f64());
+    Some(match context.long_path.filter(|path| path.shortest_window(plan) > asked) {
+        Some(LongPath { round_trip }) => format!(
+            "{asked:?} is too short for a steady rate over a round trip of {round_trip:.1?}, \
+             so the time for each size is extended to {seconds:.2}s"
+        ),
+        None => format!(
+            "{asked:?} does not hold a whole number of messages at this --rate-limit, \
+             so it is extended where needed, first to {seconds:.2}s at {size} bytes"
+        ),
+    })
 }

@@ -253,12 +253,15 @@ pub(crate) struct Batching {
 }
 
 impl Batching {
+    pub(crate) const LARGEST_DEFAULT: u32 = 64;
+
     /// By default half the queue is in flight while the other half is refilled.
     pub(crate) fn new(plan: &Plan, tx_depth: u32, size: u32) -> Self {
         if plan.spec.is_latency {
             return Self { list: 1, signal_every: 1 };
         }
-        let default = (UNSIGNALLED_BYTES / size).min(64).min(tx_depth / 2).max(1);
+        let default =
+            (UNSIGNALLED_BYTES / size).min(Self::LARGEST_DEFAULT).min(tx_depth / 2).max(1);
         let list = plan.spec.queues.post_list.unwrap_or(default.min(32));
         Self {
             list,

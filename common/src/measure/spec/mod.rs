@@ -11,6 +11,7 @@ mod peer;
 mod plan;
 mod sizing;
 mod test;
+mod timing;
 
 pub(super) use layout::{Batching, LaneLayout, Layout, QpLayout};
 pub(super) use peer::PeerAbilities;
@@ -18,3 +19,4 @@ pub(super) use plan::{Amount, Burst, Plan};
 pub(super) use sizing::{Spacing, stride};
 pub(super) use test::{BufferRequest, Direction, Length, Multicast, PostCalls};
 pub(super) use test::{QueueRequest, Sizes, TestSpec};
+pub(super) use timing::{LongPath, lengthened, rate_period};

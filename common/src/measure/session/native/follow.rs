@@ -24,6 +24,7 @@ pub(super) fn follow(
         reader: SampleReader::default(),
         unanswered: VecDeque::new(),
         has_offered_last: false,
+        due: 0,
     };
     loop {
         if let Some((own, theirs)) = exchange.turn(monitor)? {
@@ -42,6 +43,8 @@ struct SampleExchange<'a> {
     /// The leader's samples that the other end has yet to answer.
     unanswered: VecDeque<Sample>,
     has_offered_last: bool,
+    /// The messages that should have arrived, once the peer has finished sending.
+    due: u64,
 }
 
 impl SampleExchange<'_> {
@@ -56,6 +59,9 @@ impl SampleExchange<'_> {
                 self.peer.send(&Frame::new("sent").with_list("messages", sent));
             }
             None => {}
+        }
+        if !monitor.is_running() {
+            monitor.check_arrivals(self.due)?;
         }
         if !monitor.plan.leads() {
             return Ok(self.answer(monitor));
@@ -100,7 +106,9 @@ impl SampleExchange<'_> {
                     return Err(frame.bad("messages"));
                 }
                 for (lane, sent) in lanes.iter().zip(sent) {
-                    lane.expect(sent.saturating_mul(monitor.plan.spec.copies()));
+                    let due = sent.saturating_mul(monitor.plan.spec.copies());
+                    lane.expect(due);
+                    self.due = self.due.saturating_add(due);
                 }
             }
             "buckets" => self.reader.add_buckets(frame)?,

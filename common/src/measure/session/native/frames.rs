@@ -79,7 +79,8 @@ pub(super) fn sample_frames(sample: &Sample) -> Vec<Frame> {
         .with("last", sample.is_last)
         .with("window-ns", sample.window_ns)
         .with("cpu-ns", sample.cpu_ns)
-        .with("wall-ns", sample.wall_ns);
+        .with("wall-ns", sample.wall_ns)
+        .with("paused-ns", sample.paused_ns);
     for ((name, _), value) in COUNTER_COLUMNS.iter().zip(sample.counters.0) {
         frame = frame.with_some(name, value);
     }
@@ -124,6 +125,7 @@ impl SampleReader {
             window_ns: frame.get("window-ns")?,
             cpu_ns: frame.get("cpu-ns")?,
             wall_ns: frame.get("wall-ns")?,
+            paused_ns: frame.optional("paused-ns")?.unwrap_or(0),
             counters: Counters(COUNTER_COLUMNS.map(|(name, _)| frame.get(name).ok())),
             latencies,
             is_last: frame.get("last")?,
@@ -153,6 +155,7 @@ mod tests {
             window_ns: 3,
             cpu_ns: 4,
             wall_ns: 5,
+            paused_ns: 8,
             counters: Counters([Some(6), None, Some(0), Some(7)]),
             latencies: Some(latencies),
             is_last: true,
