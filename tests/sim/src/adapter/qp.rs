@@ -226,7 +226,12 @@ impl Qp {
     }
 
     pub(super) fn take_turn(&mut self, core: &mut Core, now: Nanos) -> Turn {
-        let turn = match self.send_reply(core, now) {
+        // A request for data is a header only. If it waited for all the answers to the peer's
+        // requests, two ends that read from each other would take turns.
+        let asked =
+            if self.requester.fetches_next() { self.send_request(core, now) } else { Turn::Idle };
+        let answered = if matches!(asked, Turn::Idle) { self.send_reply(core, now) } else { asked };
+        let turn = match answered {
             Turn::Idle => self.send_request(core, now),
             turn => turn,
         };

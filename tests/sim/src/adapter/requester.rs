@@ -56,6 +56,10 @@ impl Requester {
         (self.first + self.queue.len() as u64).saturating_sub(self.freed)
     }
 
+    pub(super) fn fetches_next(&self) -> bool {
+        self.queue.get(self.sent).is_some_and(|work| work.request.op.fetches())
+    }
+
     pub(super) fn pop(&mut self) -> Option<(Work, Frees)> {
         let work = self.queue.pop_front()?;
         self.first += 1;
