@@ -41,5 +41,6 @@ mod providers;
 mod providers_cm;
 mod rig;
 mod short_cuts;
+mod signals;
 mod simulator;
 mod starting;

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use argh::{ArgsInfo, FromArgs};
 
-use crate::{Failure, Result, Status, text};
+use crate::{Failure, Result, Status, os, text};
 
 /// Parses the arguments, runs `tool`, and turns its outcome into a message and a status.
 ///
@@ -21,6 +21,7 @@ pub fn main<T: FromArgs + ArgsInfo>(
     name: &'static str,
     tool: impl FnOnce(T) -> anyhow::Result<Status>,
 ) -> ExitCode {
+    os::obey_signals();
     text::set_program(name);
     let options = arguments().and_then(|arguments| derived::read(&arguments));
     finish(options.and_then(|options| tool(options).map_err(Failure::from)))

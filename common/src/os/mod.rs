@@ -22,6 +22,7 @@ pub(crate) use process::{affinity, set_affinity};
 pub use process::{die_by, exit_now, hostname, raise_descriptor_limit, terminal_width};
 pub(crate) use shared_page::{OnlyAtomics, SharedPage, SharedText};
 pub use signals::Signals;
+pub(crate) use signals::{LONGEST_WIND_DOWN, obey_signals};
 pub(crate) use thread::{AbandonableThread, lock, park_for_ever};
 pub(crate) use wait::Waker;
 pub use wait::{set_nonblocking, wait_readable, wait_writable};

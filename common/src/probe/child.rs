@@ -68,7 +68,6 @@ impl Running {
         command.arg0(arguments.next().unwrap_or_default()).args(arguments);
         command.env(job::VARIABLE, job.encode()).stdin(file).stdout(Stdio::piped());
         os::die_with_parent(&mut command);
-        os::ignore_interrupt(&mut command);
         let mut process =
             command.spawn().with_context(|| format!("running {}", program.display()))?;
         let output = process.stdout.take().context("it has no pipe")?;
@@ -82,8 +81,9 @@ impl Running {
         loop {
             let sources = [signals.as_fd(), self.output.as_fd()];
             os::wait_readable(&sources[..1 + usize::from(open)], LONGEST_STEP);
-            self.ended.signal = signals.take();
+            // In this order, a signal to the whole process group is not taken for the child's crash.
             let exit = self.process.try_wait().context("waiting for it")?;
+            self.ended.signal = signals.take();
             open = self.read(shared.verbose);
             if self.done || self.ended.signal.is_some() {
                 return Ok(());

@@ -12,6 +12,8 @@ use super::workload::ThreadProgress;
 /// How much longer an end that only waits holds out, so that the one with the evidence speaks.
 const WAIT_FOR_THE_OTHER_END: Duration = Duration::from_millis(700);
 
+const HEARTBEAT_WEIGHT: u64 = (1 << 48) + 1;
+
 /// What has stood still.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stall {
@@ -66,7 +68,9 @@ impl Deadlines {
         let (now, limit) = (seen.now, seen.limits.timeout + seen.limits.allowance);
         let is_held = std::mem::take(&mut self.is_held);
         self.excused_checks += u64::from(seen.limits.excused);
-        self.own_progress = seen.heartbeats + self.excused_checks;
+        // The counts vanish with their workload, and the heartbeats that follow must not make up
+        // for exactly that.
+        self.own_progress = (seen.heartbeats + self.excused_checks).wrapping_mul(HEARTBEAT_WEIGHT);
         self.threads.resize_with(seen.threads.len(), Default::default);
         for (thread, (completions, arrivals)) in seen.threads.iter().zip(&mut self.threads) {
             let counted = thread.completed.wrapping_add(thread.arrived);

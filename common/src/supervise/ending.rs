@@ -6,7 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::watchdog::{Trouble, Watchdog};
+use super::watchdog::{OWN_REMEDY, Trouble, Watchdog};
+use super::workload::Description;
 use crate::control::Frame;
 use crate::failure::Kind;
 use crate::verbs::AsyncEvent;
@@ -48,8 +49,19 @@ pub(super) fn first_account(watchdog: &Watchdog, trouble: &Trouble) -> Failure {
     })
 }
 
-/// Completes `failure`, the first account of `trouble`, with both ends' evidence.
+/// Completes `failure`, the first account of `trouble`, with both ends' evidence. A stall has a
+/// general remedy only if neither end has found its cause.
 pub(super) fn full_account(watchdog: &mut Watchdog, trouble: Trouble, failure: Failure) -> Failure {
+    let failure = with_all_evidence(watchdog, trouble, failure);
+    match (&watchdog.own_remedy, &watchdog.peer_remedy) {
+        _ if failure.kind != Kind::Stall => failure,
+        (Some(remedy), _) => failure.remedy(remedy),
+        (None, Some(remedy)) => failure.remedy(format_args!("at the far end, {remedy}")),
+        (None, None) => failure,
+    }
+}
+
+fn with_all_evidence(watchdog: &mut Watchdog, trouble: Trouble, failure: Failure) -> Failure {
     // These are the cause already, and are not repeated as evidence.
     let named: Vec<_> = match trouble {
         Trouble::FatalEvent => {
@@ -81,11 +93,14 @@ fn with_own_evidence(watchdog: &mut Watchdog, mut failure: Failure, stalled: boo
             failure.evidence.push(late.into_parts().cause);
         }
     }
-    failure.evidence.extend(threads.unwrap_or_default());
+    let Description { facts, remedy } = threads.unwrap_or_default();
+    failure.evidence.extend(facts);
+    watchdog.own_remedy = remedy;
     if watchdog.longest_turn > supervisor.activity.timeout() {
         let pause = watchdog.longest_turn.as_secs_f64();
         let fact = format!("this process was suspended, or kept off the CPU, for {pause:.1}s");
         failure.evidence.push(fact);
+        watchdog.own_remedy = Some("let the process run without a stop, or raise --timeout".into());
     }
     failure.evidence.extend(supervisor.activity.note());
     failure
@@ -124,6 +139,12 @@ fn remedy_for(event: &AsyncEvent) -> Option<&'static str> {
     }
 }
 
+fn send(watchdog: &Watchdog, kind: &str, failure: &Failure) {
+    let frame =
+        Frame::from_failure(kind, failure).with_some(OWN_REMEDY, watchdog.own_remedy.as_ref());
+    watchdog.supervisor.peer.try_send(&frame, SEND_WAIT);
+}
+
 /// Tells the peer of a failure, and adds what it says within `wait`.
 fn tell_peer(
     watchdog: &mut Watchdog,
@@ -131,7 +152,7 @@ fn tell_peer(
     wait: Duration,
     mut news: Option<Trouble>,
 ) -> Failure {
-    watchdog.supervisor.peer.try_send(&Frame::from_failure("error", &failure), SEND_WAIT);
+    send(watchdog, "error", &failure);
     let deadline = Instant::now() + wait;
     let mut facts = loop {
         let left = deadline.saturating_duration_since(Instant::now());
@@ -172,7 +193,7 @@ fn answer_peer(watchdog: &mut Watchdog, mut failure: Failure) -> Failure {
         failure.evidence.push(format!("this end: {fact}"));
         seen.evidence.push(fact);
     }
-    watchdog.supervisor.peer.try_send(&Frame::from_failure("seen", &seen), SEND_WAIT);
+    send(watchdog, "seen", &seen);
     failure
 }
 
@@ -197,8 +218,8 @@ mod tests {
 
         fn ask_to_stop(&self) {}
 
-        fn halt_and_describe(&self, stalled: bool) -> Vec<String> {
-            vec![format!("halted, stalled={stalled}")]
+        fn halt_and_describe(&self, stalled: bool) -> Description {
+            Description { facts: vec![format!("halted, stalled={stalled}")], remedy: None }
         }
     }
 

@@ -26,4 +26,4 @@ pub(crate) use pauses::Pauses;
 pub(crate) use peer_link::PeerLink;
 pub(crate) use run::{Settings, run, within_deadline};
 pub(crate) use supervisor::Supervisor;
-pub(crate) use workload::{ThreadProgress, Workload};
+pub(crate) use workload::{Description, ThreadProgress, Workload};

@@ -21,11 +21,14 @@ use crate::verbs::AsyncEvent;
 use crate::{Failure, Status};
 
 const HEARTBEAT: Duration = Duration::from_millis(100);
-/// How long traffic gets to finish after a signal.
-const WIND_DOWN: Duration = Duration::from_secs(2);
+/// How long traffic gets to finish after a signal, which leaves time to tell the peer if it has not.
+const WIND_DOWN: Duration = os::LONGEST_WIND_DOWN.saturating_sub(HEARTBEAT);
 /// The most warnings from the peer, and from the device.
 const MAX_WARNINGS: usize = 32;
 const MAX_WARNING_CHARS: usize = 500;
+
+/// The key of `error` and `seen` for a remedy that follows from the sender's own evidence.
+pub(super) const OWN_REMEDY: &str = "own-remedy";
 
 /// Why a run ends other than by its session's success.
 #[derive(Debug)]
@@ -60,6 +63,9 @@ pub(super) struct Watchdog {
     pub(super) signal: Option<(i32, Instant)>,
     /// The longest turn of the loop, which is short unless the process was stopped.
     pub(super) longest_turn: Duration,
+    /// The remedies for a stall that each end's own evidence has given.
+    pub(super) own_remedy: Option<String>,
+    pub(super) peer_remedy: Option<String>,
 }
 
 impl Watchdog {
@@ -81,6 +87,8 @@ impl Watchdog {
             events: Vec::new(),
             signal: None,
             longest_turn: Duration::ZERO,
+            own_remedy: None,
+            peer_remedy: None,
         }
     }
 
@@ -214,6 +222,9 @@ impl Watchdog {
     }
 
     fn hear(&mut self, frame: Frame) -> Option<Trouble> {
+        if let Some(remedy) = frame.text(OWN_REMEDY) {
+            self.peer_remedy = Some(remedy.chars().take(MAX_WARNING_CHARS).collect());
+        }
         match frame.kind() {
             "alive" => self.deadlines.peer_progress = frame.get("progress").unwrap_or(0),
             "hold" => self.deadlines.is_held = true,

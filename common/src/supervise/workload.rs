@@ -12,6 +12,14 @@ pub(crate) struct ThreadProgress {
     pub(crate) awaits_arrivals: bool,
 }
 
+/// What halted threads have to say.
+#[derive(Default)]
+pub(crate) struct Description {
+    pub(crate) facts: Vec<String>,
+    /// For a stall, if the facts show what caused it.
+    pub(crate) remedy: Option<String>,
+}
+
 /// Threads that move traffic. The watchdog calls these methods, so they may call no provider, and
 /// dropping the value may release nothing of a device.
 pub(crate) trait Workload: Send + Sync {
@@ -21,5 +29,5 @@ pub(crate) trait Workload: Send + Sync {
     fn ask_to_stop(&self);
 
     /// Halts the threads for good, and gives their states as evidence for a failure.
-    fn halt_and_describe(&self, stalled: bool) -> Vec<String>;
+    fn halt_and_describe(&self, stalled: bool) -> Description;
 }

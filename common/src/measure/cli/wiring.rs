@@ -25,6 +25,7 @@ use crate::{Result, Status, cli, connect, text};
 
 /// Runs `tool`, with perftest's command line if it was started under perftest's name for it.
 pub fn main(tool: Tool) -> ExitCode {
+    os::obey_signals();
     text::set_program(tool.name);
     let read = if perftest_line::is_link(tool) { perftest_line::read } else { own_line::read };
     let command = cli::arguments().and_then(|arguments| read(tool, &arguments));

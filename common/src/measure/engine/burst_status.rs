@@ -12,7 +12,7 @@ use super::window::Window;
 use super::worker_status::WorkerStatus;
 use crate::host::{CounterFiles, Counters};
 use crate::os;
-use crate::supervise::{Pauses, ThreadProgress, Workload};
+use crate::supervise::{Description, Pauses, ThreadProgress, Workload};
 
 /// How long the threads get to describe their queues.
 const REPORT_WAIT: Duration = Duration::from_millis(600);
@@ -146,7 +146,7 @@ impl Workload for BurstStatus {
         }
     }
 
-    fn halt_and_describe(&self, stalled: bool) -> Vec<String> {
+    fn halt_and_describe(&self, stalled: bool) -> Description {
         for lane in &self.lanes {
             lane.ask_to_report();
         }
@@ -168,6 +168,6 @@ impl Workload for BurstStatus {
         facts.extend(
             self.counters().moved().map(|moved| format!("the port's counters moved: {moved}")),
         );
-        facts
+        Description { facts, remedy: self.lanes.iter().find_map(|lane| lane.remedy()) }
     }
 }

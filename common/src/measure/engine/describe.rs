@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::lane::Lane;
+use super::worker_status::LastPoll;
 use crate::Failure;
 use crate::ledger::{self, SendAccount};
 use crate::text::join;
@@ -50,7 +51,7 @@ pub(super) fn queue_states(lane: &Lane, accounts: &[SendAccount]) -> String {
 }
 
 /// Tells a lost event from a lost completion.
-pub(super) fn poll_once_more(lane: &Lane, room: &mut [Completion], was_asleep: bool) -> String {
+pub(super) fn poll_once_more(lane: &Lane, room: &mut [Completion], was_asleep: bool) -> LastPoll {
     let found: i32 = lane.cqs.iter().map(|cq| cq.poll(room).max(0)).sum();
     let call = match was_asleep {
         true => "asleep in the wait for ibv_get_cq_event",
@@ -61,5 +62,6 @@ pub(super) fn poll_once_more(lane: &Lane, room: &mut [Completion], was_asleep: b
         _ if was_asleep => format!("{found} completions: an event was lost"),
         _ => format!("{found} completions"),
     };
-    format!("it was {call}; one more poll found {finding}")
+    let finding = format!("it was {call}; one more poll found {finding}");
+    LastPoll { finding, has_lost_an_event: was_asleep && found > 0 }
 }

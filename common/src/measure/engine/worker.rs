@@ -11,7 +11,7 @@ use super::lane::Lane;
 use super::payload::read_slots;
 use super::receiver::Receiver;
 use super::sender::Sender;
-use super::worker_status::{HaltReport, WorkerStatus};
+use super::worker_status::{HaltReport, LastPoll, WorkerStatus};
 use crate::ledger::{Fault, bad_count, driver_fault, is_receive, unsound};
 use crate::measure::spec::{Burst, Layout, Plan, stride};
 use crate::pattern::Pattern;
@@ -83,7 +83,7 @@ impl Worker {
     }
 
     /// Leaves a report for the watchdog, and keeps the queues as they are until the process ends.
-    pub(super) fn halt(&self, last_poll: Option<String>) -> ! {
+    pub(super) fn halt(&self, last_poll: Option<LastPoll>) -> ! {
         let accounts = self.sender.as_ref().map_or(&[][..], |sender| &sender.accounts);
         let queues = describe::queue_states(&self.lane, accounts);
         let _ = self.status.report.set(HaltReport { queues, last_poll });

@@ -22,7 +22,12 @@ const UNKNOWN: u64 = u64::MAX;
 pub(super) struct HaltReport {
     pub(super) queues: String,
     /// What one more poll found, unless the thread had failed.
-    pub(super) last_poll: Option<String>,
+    pub(super) last_poll: Option<LastPoll>,
+}
+
+pub(super) struct LastPoll {
+    pub(super) finding: String,
+    pub(super) has_lost_an_event: bool,
 }
 
 /// One thread's counts for the current burst, on cache lines of its own.
@@ -152,6 +157,19 @@ impl WorkerStatus {
         self.is_running() && self.report.get().is_none()
     }
 
+    /// What to do about a stall, if this thread shows its cause.
+    pub(super) fn remedy(&self) -> Option<String> {
+        match (self.report.get(), self.call.current()) {
+            (Some(HaltReport { last_poll: Some(poll), .. }), _) if poll.has_lost_an_event => {
+                Some("the driver lost an event: leave -e out; rdma-cqprobe tests its events".into())
+            }
+            (None, Some(call)) if self.is_running() => Some(format!(
+                "the driver or the device is hung in {call}: see the kernel's log (dmesg)"
+            )),
+            _ => None,
+        }
+    }
+
     /// The counts and the queues' state, and for a stall what one more poll found.
     pub(super) fn describe(&self, stalled: bool) -> Vec<String> {
         let (posted, completed, arrived) =
@@ -159,7 +177,7 @@ impl WorkerStatus {
         let counts = format!("{posted} posted, {completed} completed, {arrived} received");
         match (self.report.get(), self.call.current()) {
             (Some(HaltReport { queues, last_poll: Some(found) }), _) if stalled => {
-                vec![format!("{counts}; {queues}"), found.clone()]
+                vec![format!("{counts}; {queues}"), found.finding.clone()]
             }
             (Some(HaltReport { queues, .. }), _) => vec![format!("{counts}; {queues}")],
             (None, Some(call)) if self.is_running() => {

@@ -18,6 +18,8 @@ use crate::hosts::Host;
 const STARTING_AT_ONCE: usize = 128;
 /// For a launcher's last words, and for each step of stopping it.
 const GRACE: Duration = Duration::from_secs(1);
+/// After a signal the process has under a second, and the judgement is still to be printed.
+const GRACE_AFTER_A_SIGNAL: Duration = Duration::from_millis(250);
 const KEPT_ERRORS: usize = 2048;
 
 pub(crate) struct Launch {
@@ -185,7 +187,7 @@ impl Fleet {
         self.nodes.iter_mut().for_each(|node| node.launcher.input = Outlet::default());
         for _ in 0..2 {
             let start = Instant::now();
-            while start.elapsed() < GRACE
+            while start.elapsed() < self.interrupted.map_or(GRACE, |_| GRACE_AFTER_A_SIGNAL)
                 && self.nodes.iter().any(|node| node.launcher.output.is_open())
             {
                 self.receive();
