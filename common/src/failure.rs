@@ -28,6 +28,8 @@ pub(crate) enum Kind {
     Stall,
     /// libibverbs lists the device, but cannot open it.
     CannotOpenDevice,
+    /// rdma_cm cannot be opened, so no other address will do better.
+    NoRdmaCm,
 }
 
 /// One word, since nearly every function can return one.

@@ -39,6 +39,7 @@ mod ports;
 mod probing;
 mod providers;
 mod providers_cm;
+mod remedies;
 mod rig;
 mod short_cuts;
 mod signals;

@@ -6,6 +6,7 @@
 //!
 //! Every queue pair of every tool is made through `create` and connected through `pairing`.
 
+mod causes;
 pub(crate) mod create;
 pub(crate) mod multicast;
 pub(crate) mod pairing;
@@ -16,6 +17,7 @@ mod rank;
 mod side_qp;
 mod trial;
 
+pub(crate) use causes::Addresses;
 pub(crate) use path::{Path, PathLimits, PathRequest, RetryRequest, Tables};
 pub(crate) use port_table::{AddressEntry, Place, PortEntry, PortTable};
 pub(crate) use ports::PortChoice;

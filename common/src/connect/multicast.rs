@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
+use super::causes::without_rdma_cm;
 use super::path::Path;
 use crate::supervise::Activity;
 use crate::verbs::{Link, cm};
@@ -55,8 +56,10 @@ pub(crate) fn join(activity: &Activity, path: &Path, group: Ipv6Addr) -> Result<
                 .remedy("load ib_ipoib, and give the port's interface an IP address")
         })?;
         let joined = activity.allowing(JOIN_WAIT, || cm::Id::join(local, group, JOIN_WAIT));
-        let remedy = "check that rdma_ucm is loaded, and that the subnet manager allows new groups";
-        let (id, lid) = joined.map_err(|error| Failure::could_not_start(error).remedy(remedy))?;
+        let remedy = "check that the subnet manager allows new groups";
+        let (id, lid) = joined.map_err(|error| {
+            without_rdma_cm(error).unwrap_or_else(|| Failure::could_not_start(error).remedy(remedy))
+        })?;
         return Ok(Membership::Subnet { _id: id, lid });
     }
     let remedy = "check that the GID's network interface is in this namespace and allows multicast";

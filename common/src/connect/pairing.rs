@@ -4,10 +4,10 @@
 //! pair: over the control channel ([`to_peer`]), by owning it too ([`to_each_other`]), or by a
 //! protocol of their own.
 
-use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
+use super::causes::Addresses;
 use super::path::Path;
 use crate::control::{Frame, Side};
 use crate::supervise::{PeerLink, Supervisor};
@@ -84,16 +84,8 @@ pub(crate) fn fresh_psn() -> u32 {
 }
 
 /// Why a connection over `path` could not be made.
-pub(crate) fn explain(error: verbs::Error, path: impl Display) -> Failure {
-    if error == cm::NO_DEVICE {
-        let cause = "librdmacm cannot use a device whose node GUID is 0";
-        return Failure::could_not_start(cause)
-            .evidence(format!("the path is {path}"))
-            .remedy("give the virtual function a MAC address or a node GUID, or leave -R out");
-    }
-    Failure::could_not_start(error).evidence(format!("the path is {path}")).remedy(
-        "check that the two addresses reach each other (ping), or choose others with -d and -x",
-    )
+pub(crate) fn explain(error: verbs::Error, path: &Path) -> Failure {
+    Addresses::of(path).explain(error).evidence(format!("the path is from {path}"))
 }
 
 /// Connects two queue pairs of one port, through rdma_cm if that has an `address` to use.
@@ -138,7 +130,7 @@ pub(crate) fn to_peer(
         }
         None => by_hand(peer, how, qps)?,
     };
-    peer.verdict(connected.map_err(|error| explain(error, format_args!("from {path}"))))
+    peer.verdict(connected.map_err(|error| explain(error, path)))
 }
 
 fn by_hand(peer: &PeerLink, how: &Connection, qps: &[Qp]) -> Result<verbs::Result<Connected>> {

@@ -9,11 +9,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::causes::{Addresses, no_pair};
 use super::path::{Path, PathRequest, Tables};
 use super::port_table::Place;
 use super::rank::{Candidate, candidates};
 use super::side_qp::SideQp;
 use crate::control::{Frame, Side};
+use crate::failure::Kind;
 use crate::pattern::Pattern;
 use crate::supervise::Supervisor;
 use crate::verbs::{Access, Domain, Link};
@@ -119,7 +121,8 @@ impl PathSearch<'_> {
             return Err(with_tables(failure));
         }
         let (candidates, deadline) = (candidates(own, peer), Instant::now() + self.limit);
-        let mut failed = Vec::new();
+        // The remedy is that of the best pair, which is the one that was meant to work.
+        let (mut failed, mut remedy) = (Vec::new(), None);
         for (number, candidate) in candidates.iter().enumerate().take(MAX_TRIALS - LOWER_MTUS.len())
         {
             let untried = candidates.len() - number - 1;
@@ -128,10 +131,13 @@ impl PathSearch<'_> {
             (self.check)(&path)?;
             match self.attempt(candidate, &path, None, untried == 0)? {
                 TrialResult::Passed(chosen) => {
-                    if !candidate.has_the_ports_of(&candidates[0]) {
-                        let warning =
-                            format!("moved to another port, {path}, because {}", failed[0]);
-                        self.supervisor.warn_both(warning);
+                    if let Some(first) = failed.first() {
+                        let change = match candidate.has_the_ports_of(&candidates[0]) {
+                            true => "fell back to",
+                            false => "moved to another port,",
+                        };
+                        let path = with_netdev(&path);
+                        self.supervisor.warn_both(format_args!("{change} {path}, because {first}"));
                     }
                     return Ok(*chosen);
                 }
@@ -139,8 +145,10 @@ impl PathSearch<'_> {
                     let failure = self.find_largest_mtu(candidate, &path, untried == 0)?;
                     return Err(failure.evidence(path).evidence(&why.cause));
                 }
+                TrialResult::Failed(why) if why.kind == Kind::NoRdmaCm => return Err(why),
                 TrialResult::Failed(why) if number < MAX_LISTED => {
-                    failed.push(format!("{path}: {}", why.cause));
+                    failed.push(format!("{}: {}", with_netdev(&path), why.cause));
+                    remedy.get_or_insert(why.into_parts().remedy);
                 }
                 TrialResult::Failed(_) => {}
             }
@@ -149,10 +157,7 @@ impl PathSearch<'_> {
                 break;
             }
         }
-        let failure = Failure::could_not_start("no pair of GIDs reaches each other").remedy(
-            "give both ends addresses of one kind on one network, \
-             or choose with -d, -x, --peer-dev and --peer-gid-index",
-        );
+        let failure = no_pair(self.tables, remedy);
         Err(with_tables(failed.iter().fold(failure, Failure::evidence)))
     }
 
@@ -208,11 +213,11 @@ impl PathSearch<'_> {
         }
         if self.sends_trials {
             let wait = if is_last { LAST_WAIT } else { WAIT };
-            let small = match self.exchange(&mut side_qp, SMALL_MESSAGE, wait)? {
+            let small = match self.exchange(path, &mut side_qp, SMALL_MESSAGE, wait)? {
                 Ok(small) => small,
                 Err(failure) => return Ok(TrialResult::Failed(failure)),
             };
-            let full = match self.exchange(&mut side_qp, path.mtu, 2 * WAIT)? {
+            let full = match self.exchange(path, &mut side_qp, path.mtu, 2 * WAIT)? {
                 Ok(full) => full.round_trip,
                 // TCP finds its own packet size.
                 Err(failure) if path.limits.link == Link::Iwarp => {
@@ -225,7 +230,7 @@ impl PathSearch<'_> {
                 if !small.peer_retimes || !self.either_would_retime(least)? {
                     break;
                 }
-                match self.exchange(&mut side_qp, SMALL_MESSAGE, LAST_WAIT)? {
+                match self.exchange(path, &mut side_qp, SMALL_MESSAGE, LAST_WAIT)? {
                     Ok(again) => least = least.min(again.round_trip),
                     Err(failure) => return Ok(TrialResult::Failed(failure)),
                 }
@@ -243,7 +248,13 @@ impl PathSearch<'_> {
     }
 
     /// Sends one message each way. The inner failure is the path's.
-    fn exchange(&self, qp: &mut SideQp, bytes: u32, limit: Duration) -> Result<Result<Exchange>> {
+    fn exchange(
+        &self,
+        path: &Path,
+        qp: &mut SideQp,
+        bytes: u32,
+        limit: Duration,
+    ) -> Result<Result<Exchange>> {
         let peer = &self.supervisor.peer;
         let pattern = |token: u64| Pattern { stream: (token >> 32) as u32, message: token as u32 };
         let token = RandomState::new().hash_one(bytes);
@@ -273,6 +284,11 @@ impl PathSearch<'_> {
             Err(failure) if qp.met_error => Err(failure),
             Err(failure) => return Err(failure),
         };
-        peer.verdict(outcome)
+        let remedy = || Addresses::of(path).remedy_for_silence();
+        peer.verdict(outcome.map_err(|failure| failure.remedy(remedy())))
     }
+}
+
+fn with_netdev(path: &Path) -> String {
+    path.gid.netdev.as_ref().map_or(path.to_string(), |netdev| format!("{path} (from {netdev})"))
 }

@@ -14,7 +14,8 @@ const MAX_LINE: usize = 64 << 10;
 /// Keeps a failure's frame well inside a line, however much is escaped.
 const MAX_FACTS: usize = 24;
 const MAX_FACT_CHARS: usize = 600;
-const STALL: &str = "stall";
+/// The kinds of failure that the peer tells apart, by their names on the wire.
+const KINDS: [(Kind, &str); 2] = [(Kind::Stall, "stall"), (Kind::NoRdmaCm, "no-rdma-cm")];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Frame {
@@ -107,7 +108,7 @@ impl Frame {
             .with("step", cut(&failure.step))
             .with("cause", cut(&failure.cause))
             .with("remedy", cut(&failure.remedy))
-            .with_some("kind", (failure.kind == Kind::Stall).then_some(STALL));
+            .with_some("kind", KINDS.iter().find(|it| it.0 == failure.kind).map(|it| it.1));
         for fact in failure.evidence.iter().take(MAX_FACTS) {
             frame = frame.with("evidence", cut(fact));
         }
@@ -126,7 +127,7 @@ impl Frame {
             _ => Status::Broke,
         };
         let text = |key| self.text(key).unwrap_or("");
-        let kind = if text("kind") == STALL { Kind::Stall } else { Kind::Other };
+        let kind = KINDS.iter().find(|it| it.1 == text("kind")).map_or(Kind::Other, |it| it.0);
         let failure = Failure::new(status, text("cause"))
             .of_kind(kind)
             .during(text("step"))

@@ -7,10 +7,10 @@ use super::finding::{Finding, Probed};
 use super::message::Message;
 use super::queue::Queue;
 use super::trace::calling;
-use crate::connect::create;
 use crate::connect::pairing::{self, Bond};
+use crate::connect::{Addresses, create};
 use crate::host::{self, Port, diagnose};
-use crate::verbs::{self, Access, AddressHandle, AsyncEvent, Channel, Connection, Cq, Domain};
+use crate::verbs::{self, Access, AddressHandle, AsyncEvent, Channel, Connection, Cq, Domain, Gid};
 use crate::verbs::{ExtendedCq, Link, Memory, MemoryKind, Qp, QpSpec, Retries, Route, Srq};
 use crate::{Failure, Result, os};
 
@@ -21,6 +21,7 @@ pub struct ProbeContext {
     pub domain: Arc<Domain>,
     /// The longest wait without progress.
     pub timeout: Duration,
+    gid: Gid,
     route: Route,
 }
 
@@ -51,7 +52,7 @@ impl ProbeContext {
         let gid = port.gids.iter().find(|gid| gid.index == gid_index);
         let gid = gid.ok_or_else(|| diagnose::no_gid(&port))?;
         let route = port.route(gid, port.attributes.lid, gid.address, global);
-        Ok(Self { domain: Domain::new(&port.device)?, port, timeout, route })
+        Ok(Self { domain: Domain::new(&port.device)?, gid: gid.clone(), port, timeout, route })
     }
 
     pub fn is_iwarp(&self) -> bool {
@@ -113,7 +114,12 @@ impl ProbeContext {
         how.retries = retries;
         let cm_address = || self.port.cm_address().ok_or_else(|| diagnose::no_gid(&self.port));
         let address = self.is_iwarp().then(cm_address).transpose()?;
-        let bonds = pairing::to_each_other([&near, &far], &how, address, self.timeout)?;
+        let bonds = pairing::to_each_other([&near, &far], &how, address, self.timeout);
+        let bonds = bonds.map_err(|error| {
+            let ip = address.map_or(self.gid.ip(), |address| address.ip());
+            let link = self.port.attributes.link;
+            Addresses { link, gid: &self.gid, from: ip, to: ip }.explain(error)
+        })?;
         let handle = is_addressed.then(|| AddressHandle::new(&self.domain, &self.route));
         Ok(Pair { handle: handle.transpose()?, near, far, _bonds: bonds })
     }

@@ -12,7 +12,7 @@ use super::options::Shared;
 use super::survey::{self, Target};
 use crate::os::{self, Signals};
 use crate::record::{Printer, Record, Value, Verdict};
-use crate::text::{join, say};
+use crate::text::{join, say, warn};
 use crate::verbs::Gid;
 use crate::{Failure, Result, Status};
 
@@ -124,9 +124,19 @@ impl Runner<'_> {
             ended.signal.inspect(|&signal| os::die_by(signal));
             ended.finding.and_then(|finding| finding.trouble).map_or(Ok(gid), Err)
         };
-        let mut choices = gids.iter().filter(|_| gids.len() > 1);
-        let quick = choices.find_map(|gid| try_gid(gid, timeout.min(FIRST_TRY)).ok());
-        quick.map_or_else(|| try_gid(&gids[0], timeout), Ok).map_err(|failure| {
+        let mut first_failure = None;
+        for gid in gids.iter().filter(|_| gids.len() > 1) {
+            match (try_gid(gid, timeout.min(FIRST_TRY)), &first_failure) {
+                (Ok(_), None) => return Ok(gid),
+                (Ok(_), Some(why)) => {
+                    let (port, best) = (&target.name, &gids[0]);
+                    warn(format_args!("{port} fell back to {gid}, because with {best}: {why}"));
+                    return Ok(gid);
+                }
+                (Err(failure), _) => _ = first_failure.get_or_insert(failure.headline()),
+            }
+        }
+        try_gid(&gids[0], timeout).map_err(|failure| {
             if !failure.step.is_empty() {
                 return failure;
             }

@@ -102,8 +102,7 @@ impl<'a> PerftestProtocol<'a> {
             for (qp, (own, peer)) in lane.qps.iter().zip(keys) {
                 let to =
                     Counterpart::Known { qp: peer.qp, send_psn: own.psn, receive_psn: peer.psn };
-                pairing::connect(qp, &how, to)
-                    .map_err(|error| pairing::explain(error, how.route))?;
+                pairing::connect(qp, &how, to).map_err(|error| pairing::explain(error, path))?;
             }
             lane.peer = PeerLane {
                 qps: keys.iter().map(|(_, peer)| peer.qp).collect(),

@@ -1,5 +1,5 @@
 //! Why a sound figure may still not be the link's: an end that could not run, a run that was
-//! hardly longer than its path, or queues that cannot fill that path.
+//! hardly longer than its path, queues that cannot fill that path, or a small MTU.
 
 use std::time::Duration;
 
@@ -92,7 +92,7 @@ fn shallow_queues(
     let (usable, most, option) = limits.into_iter().min_by_key(|limit| limit.0)?;
     let full = 0.9 * f64::from(usable).max(0.1)..1.1 * f64::from(most);
 
-    let link = path.port.attributes.gbps?.min(path.peer_port.gbps?);
+    let link = path.gbps_for(plan.spec.qps).or(path.port.attributes.gbps)?;
     let gbps = plan.spec.rate_limit.map_or(link, |limit| limit.min(link));
     let needed = gbps * round_trip.as_nanos() as f64 / 8.0 / f64::from(*size) / qps;
     if plan.spec.may_lose_messages() || !full.contains(&in_flight) || in_flight > 0.95 * needed {
@@ -124,4 +124,18 @@ fn deep_enough(measurement: &Measurement<'_>, needed: u64, batch: u32) -> String
         advice += &format!(" -q {}", (needed * u64::from(plan.spec.qps)).div_ceil(each));
     }
     advice
+}
+
+/// An MTU that nobody asked for, and that is below what one of the ports has.
+pub(crate) fn smaller_mtu(RunContext { path, in_force, .. }: &RunContext<'_>) -> Option<String> {
+    let (used, own, peer) = (in_force.mtu?, path.port.attributes.mtu, path.peer_port.mtu);
+    if used < path.mtu {
+        let wanted = if path.request.mtu.is_some() { "--mtu" } else { "the ports'" };
+        return Some(format!(
+            "the MTU is {used}, not {wanted} {}, because the address's interface allows no more",
+            path.mtu
+        ));
+    }
+    (path.request.mtu.is_none() && own != peer)
+        .then(|| format!("the MTU is {used}, because this port has {own} and the far one {peer}"))
 }

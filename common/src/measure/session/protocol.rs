@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::monitor::BurstMonitor;
 use super::publisher::Publisher;
 use crate::Result;
-use crate::connect::{ChosenPath, Path};
+use crate::connect::{ChosenPath, Path, pairing};
 use crate::measure::engine::{Lane, QpShape, QueueSettings};
 use crate::measure::spec::{Burst, Layout, PeerAbilities, Plan, Spacing, TestSpec};
 use crate::verbs::AddressHandle;
@@ -45,7 +45,8 @@ impl Agreement {
     pub(crate) fn address_handle(&self, path: &Path) -> Result<Option<AddressHandle>> {
         let spec = &self.plan.spec;
         if spec.transport.is_addressed() && spec.multicast.is_none() && self.plan.sends() {
-            return Ok(Some(AddressHandle::new(&self.chosen.domain, &path.route())?));
+            let handle = AddressHandle::new(&self.chosen.domain, &path.route());
+            return handle.map(Some).map_err(|error| pairing::explain(error, path));
         }
         Ok(None)
     }

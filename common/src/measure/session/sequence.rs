@@ -54,6 +54,9 @@ fn measure(
         host: os::hostname(),
         peer_host: supervisor.peer.host().unwrap_or_default(),
     };
+    if let Some(warning) = caveats::smaller_mtu(&context) {
+        supervisor.warn(warning);
+    }
     let mut engine = Engine::new(plan, layout, lanes, chosen.side_qp.take())?;
     let runner = BurstRunner {
         supervisor,
