@@ -38,7 +38,7 @@ is_listening() {
 # or `server_under`. It leaves their output in $scratch, and the client's time in `seconds`.
 client_under=() server_under=()
 try_pair() {
-    local port=$((20000 + RANDOM % 10000)) line server start status=0 columns=device,p50_us
+    local port=$((20000 + RANDOM % 10000)) line server start status=0 columns=device,min_us,p50_us
     [[ $1 != *bw ]] || columns=device,messages,out_messages,gbps,mpps
     while is_listening "$port"; do port=$((port + 1)); done
     case $1 in
@@ -75,7 +75,7 @@ reported() {
     awk -v name="$1" '
         $1 == "device" { for (i = 1; i <= NF; i++) if ($i == name) at = i; next }
         $1 == "#bytes" { at = name == "messages" ? 2 : 5; next }
-        at { print $at; found = 1; exit }
+        at && $2 != "warning:" { print $at; found = 1; exit }
         END { exit !found }' "$scratch/client" || fail "the client reported no $1"
 }
 

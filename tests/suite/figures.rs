@@ -108,7 +108,8 @@ fn an_end_that_was_stopped_is_named_on_both() {
         link(rig, "rate=1");
         let (server, port) = rig.listen(line.split(' ').next().unwrap());
         let client = rig.connect(format!("{line} -D 2 --warmup 0 --no-check --columns lost"), port);
-        wait_until("traffic flowed", Duration::from_secs(60), || rig.a.packets_sent() > 0);
+        // More than the trials, on which a server insists before it echoes anything.
+        wait_until("traffic flowed", Duration::from_secs(60), || rig.a.packets_sent() > 20);
         let (stopped, other) = if stop_server { (server, client) } else { (client, server) };
         stopped.signal(Signal::Stop);
         // The pause is the subject. It is long enough for several answers to be given up.

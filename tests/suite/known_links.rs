@@ -167,7 +167,7 @@ fn nor_does_one_on_a_long_path(_: &Rig) {
 
 on!(accuracy: sim_full);
 /// Prints a line for each of `RDMA_TEST_SEEDS`, for `scripts/bench accuracy` to judge: the seed, the
-/// tool, the figure, the truth, and whether a warning says why they differ.
+/// tool, the figure, the truth, whether a warning says why they differ, and the case.
 fn accuracy(_: &Rig) {
     let seeds = std::env::var("RDMA_TEST_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
@@ -176,6 +176,6 @@ fn accuracy(_: &Rig) {
         let (figure, truth) = (case.assert_possible(&outcome), case.truth());
         let is_explained = (figure / truth - 1.0).abs() > TOLERANCE
             && ["limits the rate", "may be too"].iter().any(|why| outcome.stderr.contains(why));
-        println!("\nfigure {seed} {} {figure} {truth} {is_explained}", case.tool);
+        println!("\nfigure {seed} {} {figure} {truth} {is_explained} {case:?}", case.tool);
     }
 }
