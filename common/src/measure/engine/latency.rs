@@ -147,6 +147,8 @@ impl LatencyLoop<'_> {
             if let Some(patience) = &mut self.patience {
                 patience.give_up(number as u8, None);
             }
+            // So that the watchdog blames the answers, and not this end.
+            self.worker.publish();
         }
         self.drain()?;
         if let Some(sender) = &mut self.worker.sender {
