@@ -3,8 +3,8 @@
 //! `symbols` and `system` are the C interface. They lead to one of two front ends: `verbs` stands
 //! in for libibverbs, and `provider` for the kernel and the rings beneath the real one. Both drive
 //! this process's `adapter`, which reaches other processes through the `fabric`. `verbs` may use
-//! the `sink` instead. `cm` stands in for the kernel beneath the real librdmacm. `config` says what
-//! the host has and what is broken.
+//! the `sink` instead. `cm` stands in for the kernel beneath the real librdmacm. `gpu` stands in
+//! for the GPUs' libraries. `config` says what the host has and what is broken.
 
 /// A function as an entry in a C table, whose type names C's structs in place of our handles.
 macro_rules! operation {
@@ -22,6 +22,7 @@ mod cm;
 mod config;
 mod events;
 mod fabric;
+mod gpu;
 mod interfaces;
 mod os;
 mod pipe;

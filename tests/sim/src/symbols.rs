@@ -9,13 +9,25 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use crate::config::config;
-use crate::provider;
+use crate::config::{config, has_real_adapters};
+use crate::gpu::registration::{self, Range};
 use crate::verbs::{self, cq, device, domain, qp, query, srq};
+use crate::{Errno, os, provider};
 
 fn choose(name: &str, simulated: *const ()) -> usize {
     let name = CStr::from_bytes_with_nul(name.as_bytes()).expect("the macro adds one NUL");
+    if has_real_adapters() {
+        return real(name);
+    }
     if config().host.provider.is_some() { provider::function(name) } else { simulated as usize }
+}
+
+fn real(name: &CStr) -> usize {
+    // SAFETY: the names are C strings.
+    unsafe {
+        libc::dlsym(libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW), name.as_ptr())
+            as usize
+    }
 }
 
 macro_rules! symbols {
@@ -57,9 +69,6 @@ symbols! {
     query::ibv_get_pkey_index(context port pkey);
     domain::ibv_alloc_pd(context);
     domain::ibv_dealloc_pd(pd);
-    domain::ibv_reg_mr(pd address length access);
-    domain::ibv_reg_mr_iova(pd address length iova access);
-    domain::ibv_reg_mr_iova2(pd address length iova access);
     domain::ibv_dereg_mr(mr);
     domain::ibv_create_ah(pd attr);
     domain::ibv_destroy_ah(ah);
@@ -90,10 +99,58 @@ symbols! {
     ibv_rereg_mr(mr flags pd address length access) => verbs::unsupported_minus_one;
     ibv_init_ah_from_wc(context port wc grh attr) => verbs::unsupported_minus_one;
     ibv_create_ah_from_wc(pd wc grh port) => verbs::unsupported_null;
-    ibv_reg_dmabuf_mr(pd offset length iova fd access) => verbs::unsupported_null;
     ibv_import_pd(context handle) => verbs::unsupported_null;
     ibv_import_mr(pd handle) => verbs::unsupported_null;
     ibv_import_dm(context handle) => verbs::unsupported_null;
+}
+
+/// Every registration ends here, with a GPU's memory in its alias.
+fn register(pd: usize, range: Result<Range, Errno>, length: u64, access: u32) -> usize {
+    static TARGET: OnceLock<usize> = OnceLock::new();
+    let simulated = domain::ibv_reg_mr_iova2 as *const ();
+    let target = *TARGET.get_or_init(|| choose("ibv_reg_mr_iova2\0", simulated));
+    let call: extern "C" fn(usize, u64, u64, u64, u32) -> usize = operation!(target);
+    match range {
+        Ok(Range { start, iova }) => call(pd, start, length, iova, access),
+        Err(errno) => {
+            os::set_errno(errno);
+            0
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_mr_iova2(
+    pd: usize,
+    start: u64,
+    length: u64,
+    iova: u64,
+    access: u32,
+) -> usize {
+    let range = registration::by_address(start, length, iova).unwrap_or(Ok(Range { start, iova }));
+    register(pd, range, length, access)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_mr_iova(pd: usize, start: u64, length: u64, iova: u64, access: u32) -> usize {
+    ibv_reg_mr_iova2(pd, start, length, iova, access)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_mr(pd: usize, start: u64, length: u64, access: u32) -> usize {
+    ibv_reg_mr_iova2(pd, start, length, start, access)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_dmabuf_mr(
+    pd: usize,
+    offset: u64,
+    length: u64,
+    iova: u64,
+    fd: std::ffi::c_int,
+    access: u32,
+) -> usize {
+    register(pd, registration::by_dmabuf(fd, offset, length, iova), length, access)
 }
 
 /// Few kernels have this, and nor does the model.
@@ -105,7 +162,7 @@ extern "C" fn ibv_query_port_speed() -> std::ffi::c_int {
 /// The real library asks this too, and so finds the host's devices.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_sysfs_path() -> *const std::ffi::c_char {
-    config().sysfs_for_c.as_ptr()
+    if has_real_adapters() { c"/sys".as_ptr() } else { config().sysfs_for_c.as_ptr() }
 }
 
 /// libmlx4 asks for a neighbour's Ethernet address. The fabric has no use for one, nor for a VLAN.

@@ -6,9 +6,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 
-use crate::config::{Device, Node, config};
+use crate::config::{Device, Node, config, has_real_adapters};
 use crate::work::array;
-use crate::{Errno, adapter, cm, interfaces, os, provider};
+use crate::{Errno, adapter, cm, gpu, interfaces, os, provider};
 
 /// Keeps the counters exact however a process chooses to end.
 #[unsafe(no_mangle)]
@@ -28,7 +28,7 @@ enum Found {
 fn node(path: *const c_char) -> Option<Found> {
     // SAFETY: a path that is not null is a C string.
     let text = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_str().ok())??;
-    let name = text.strip_prefix("/dev/infiniband/")?;
+    let name = text.strip_prefix("/dev/infiniband/").filter(|_| !has_real_adapters())?;
     let host = &config().host;
     if name == "rdma_cm" {
         return Some(if host.has_rdma_cm { Found::RdmaCm } else { Found::Nothing });
@@ -99,7 +99,7 @@ extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_i
 /// If RDMA netlink answered, the real libraries would list this machine's own devices.
 #[unsafe(no_mangle)]
 extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
-    if (domain, protocol) == (libc::AF_NETLINK, libc::NETLINK_RDMA) {
+    if (domain, protocol) == (libc::AF_NETLINK, libc::NETLINK_RDMA) && !has_real_adapters() {
         return minus_one_on_error(Err(libc::EPROTONOSUPPORT));
     }
     // SAFETY: the call takes no pointer.
@@ -188,6 +188,9 @@ extern "C" fn getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int {
     if real(list) != 0 {
         return -1;
     }
+    if has_real_adapters() {
+        return 0;
+    }
     // SAFETY: glibc has made a list there.
     unsafe {
         let mut link = *list;
@@ -199,4 +202,22 @@ extern "C" fn getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int {
         }
     }
     0
+}
+
+/// For a GPU's library it gives the program's own handle, through which the stand-ins are found.
+#[unsafe(no_mangle)]
+extern "C" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
+    // SAFETY: the name is a C string.
+    let real = unsafe { libc::dlsym(libc::RTLD_NEXT, c"dlopen".as_ptr()) };
+    let real: extern "C" fn(*const c_char, c_int) -> *mut c_void = operation!(real);
+    // SAFETY: a name that is not null is a C string.
+    let text = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+    match text.map_or(gpu::Library::Real, gpu::library) {
+        gpu::Library::Real => real(name, flags),
+        gpu::Library::StandIn => real(std::ptr::null(), flags),
+        gpu::Library::Missing => {
+            let nowhere = [b"/proc/self/", text.unwrap_or_default().to_bytes_with_nul()].concat();
+            real(nowhere.as_ptr().cast(), flags)
+        }
+    }
 }

@@ -29,7 +29,8 @@ enum Arming {
 
 /// Memory from which a real provider reads completions.
 pub(crate) trait CqRing: Send {
-    fn write(&mut self, completion: &Completion, user_index: u32);
+    /// `message` is empty unless it arrives in the entry itself.
+    fn write(&mut self, completion: &Completion, user_index: u32, message: &[u8]);
     /// How many entries the provider has yet to give back.
     fn unpolled(&self) -> usize;
 }
@@ -73,7 +74,12 @@ impl Cq {
     }
 
     /// Says whether the entry fitted.
-    fn add(&mut self, completion: Completion, user_index: u32, frees: Frees) -> bool {
+    fn add(
+        &mut self,
+        completion: Completion,
+        (user_index, message): (u32, &[u8]),
+        frees: Frees,
+    ) -> bool {
         let capacity = if fault(Fault::CqSmall) { self.capacity / 2 } else { self.capacity };
         if self.overrun || self.unpolled() >= capacity {
             if !self.overrun && !fault(Fault::OverrunSilent) {
@@ -83,7 +89,7 @@ impl Cq {
             return false;
         }
         if let Some(ring) = &mut self.ring {
-            ring.write(&completion, user_index);
+            ring.write(&completion, user_index, message);
             return true;
         }
         self.entries.push_back((completion, frees));
@@ -127,6 +133,8 @@ pub(crate) struct Cqs {
     by_id: BTreeMap<Id, Cq>,
     pub(super) armed: usize,
     pub(super) have_grown: bool,
+    /// The message that the next completion carries.
+    pub(super) small_message: Vec<u8>,
 }
 
 impl Cqs {
@@ -179,12 +187,13 @@ impl Cqs {
         frees: Frees,
         solicited: bool,
     ) -> bool {
+        let message = std::mem::take(&mut self.small_message);
         if faults().strikes(Fault::LoseCompletion) {
             return true;
         }
         new.wr_id ^= u64::from(faults().strikes(Fault::WrongId)) * 0x5a5a_0000_5a5a;
         let cq = self.get(id);
-        if !cq.add(new, user_index, frees) {
+        if !cq.add(new, (user_index, &message), frees) {
             return !cq.overrun;
         }
         let stands_out = solicited || new.status != IBV_WC_SUCCESS;

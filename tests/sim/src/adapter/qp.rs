@@ -37,6 +37,8 @@ pub(crate) struct QpSetup {
     pub errors: Reporter,
     /// The number by which libmlx5 knows it in a CQ's ring.
     pub user_index: u32,
+    /// Whether a small message arrives in its completion, for libmlx5 to copy.
+    pub scatters_to_cqe: bool,
 }
 
 pub(crate) struct Qp {

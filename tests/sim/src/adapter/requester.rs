@@ -17,6 +17,7 @@ use super::progress::Turn;
 use super::{Core, Qp, carries};
 use crate::config::{Counter, Fault, fault, faults};
 use crate::fabric::{Endpoint, Kind, MAX_PAYLOAD, PSN_MASK, Packet, ProcessId};
+use crate::gpu;
 use crate::os::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use crate::work::{Completion, FENCE, INLINE, SIGNALED, SOLICITED};
 
@@ -124,6 +125,8 @@ impl Qp {
                 work.fate = Fate::Fail(status as u32);
             } else if work.request.flags & INLINE == 0 && work.fate == Fate::Send && !is_allowed() {
                 work.fate = Fate::Fail(IBV_WC_LOC_PROT_ERR);
+            } else if fault(Fault::GpuStall) && sges.iter().any(|sge| gpu::is_on_a_gpu(sge.addr)) {
+                work.fate = Fate::Stall;
             }
         }
         if work.fate == Fate::CopyLate {

@@ -23,6 +23,8 @@ use crate::os::Nanos;
 use crate::work::{Completion, Op, total_length};
 
 const GRH_BYTES: u32 = 40;
+/// The bytes of a message that mlx5's usual CQE can hold.
+const CQE_ROOM: u32 = 32;
 
 #[derive(Default)]
 pub(super) struct Responder {
@@ -209,8 +211,12 @@ impl Qp {
             |offset, data: &[u8]| core.regions.scatter(rights, sges, offset, data).is_some();
         let start = self.header_room() + request.offset;
         let has_header = self.header_room() > 0 && request.route.global;
+        let is_small = self.setup.scatters_to_cqe && start + request.total <= CQE_ROOM;
         let (local, remote) = if u64::from(start + request.length) > total_length(sges) {
             (IBV_WC_LOC_LEN_ERR, IBV_WC_REM_INV_REQ_ERR)
+        } else if is_small && core.regions.allow(rights.0, sges, LOCAL_WRITE) {
+            payload.clone_into(&mut core.cqs.small_message);
+            return Ok(());
         } else if (!has_header || place(0, &request.route.header(request.total)))
             && place(start, payload)
         {

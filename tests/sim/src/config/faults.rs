@@ -107,6 +107,19 @@ faults! {
     QuerySlZero "query-sl-zero" Nothing,
     QueryClassShifted "query-class-shifted" Nothing,
     OldEthSpeed "old-eth-speed" Nothing,
+    GpuNoLibrary "gpu-no-library" Nothing,
+    GpuNoPeermem "gpu-no-peermem" Nothing,
+    GpuProprietary "gpu-proprietary" Nothing,
+    GpuNoRdma "gpu-no-rdma" Nothing,
+    GpuNoExport "gpu-no-export" Nothing,
+    GpuNoPcieMapping "gpu-no-pcie-mapping" Nothing,
+    GpuUnreachable "gpu-unreachable" Nothing,
+    GpuStall "gpu-stall" Nothing,
+    GpuAstray "gpu-astray" Nothing,
+    GpuSpoiled "gpu-spoiled" Number(1 << 20),
+    Acs "acs" Nothing,
+    AcsHidden "acs-hidden" Nothing,
+    Iommu "iommu" Nothing,
 }
 
 /// The calls that `fail`, `hang` and `crash` can name, less their `ibv_`.
@@ -115,14 +128,15 @@ const VERBS: &str = "get_device_list open_device close_device query_device query
     dereg_mr create_comp_channel destroy_comp_channel create_cq destroy_cq create_qp modify_qp \
     query_qp destroy_qp create_srq modify_srq query_srq destroy_srq create_ah destroy_ah \
     attach_mcast detach_mcast post_send post_recv post_srq_recv poll_cq req_notify_cq \
-    get_cq_event get_async_event";
+    get_cq_event get_async_event reg_dmabuf_mr gpu_init gpu_query gpu_context gpu_alloc gpu_free \
+    gpu_copy gpu_export";
 
 macro_rules! errnos {
     ($($name:ident)*) => { &[$((stringify!($name), libc::$name)),*] };
 }
 const ERRNOS: &[(&str, Errno)] = errnos![
     EPERM ENOENT EINTR EIO EAGAIN ENOMEM EACCES EFAULT EBUSY ENODEV EINVAL EMFILE ENOSPC ENOSYS
-    ENODATA EOPNOTSUPP ENETUNREACH EHOSTUNREACH ETIMEDOUT
+    ENODATA EOPNOTSUPP ENETUNREACH EHOSTUNREACH ETIMEDOUT EPROTONOSUPPORT
 ];
 
 struct Chosen {

@@ -4,6 +4,7 @@ use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_INIT};
 
 use super::counter_names::CounterNames;
 use super::faults::{Fault, Faults};
+use super::gpu::{Gpu, PciPath, Platform};
 use super::port::{MAX_HOSTS, Port, Rate};
 use super::provider::Provider;
 
@@ -35,6 +36,8 @@ pub(crate) enum Node {
 pub(crate) struct Host {
     pub number: u32,
     pub devices: Vec<Device>,
+    pub gpus: Vec<Gpu>,
+    pub platform: Platform,
     /// Other hosts, to which this one sends no faster than a rate.
     pub slow_peers: Vec<(u32, Rate)>,
     pub has_kernel_support: bool,
@@ -55,6 +58,8 @@ pub(crate) struct Device {
     pub pcie_max: Option<Pcie>,
     /// The link above a PCIe switch, if the device is behind one.
     pub uplink: Option<Pcie>,
+    /// Its place, where the profile spells that out.
+    pub pci: Option<PciPath>,
     pub function: Function,
     pub has_guid: bool,
     pub node: Node,
@@ -87,6 +92,8 @@ impl Host {
         Self {
             number,
             devices: Vec::new(),
+            gpus: Vec::new(),
+            platform: Platform::default(),
             slow_peers: Vec::new(),
             has_kernel_support: true,
             has_rdma_cm: true,
@@ -122,6 +129,13 @@ impl Host {
         self.has_kernel_support = !has(Fault::NoKernel);
         self.has_rdma_cm = ![Fault::NoKernel, Fault::NoNode, Fault::NoRdmaCm].into_iter().any(has);
         self.has_provider = !has(Fault::NoProvider);
+        self.platform = Platform {
+            lacks_peermem: has(Fault::GpuNoPeermem),
+            has_proprietary_module: has(Fault::GpuProprietary),
+            acs_redirects: has(Fault::Acs),
+            hides_acs: has(Fault::AcsHidden),
+            iommu_translates: has(Fault::Iommu),
+        };
         if has(Fault::NoKernel) || has(Fault::NoDevice) {
             self.devices.clear();
         }
@@ -161,6 +175,7 @@ impl Device {
             pcie: (160, 16),
             pcie_max: None,
             uplink: None,
+            pci: None,
             function: Function::Physical,
             has_guid: true,
             node: Node::Present,

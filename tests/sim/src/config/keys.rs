@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT};
 
 use super::counter_names::CounterNames;
+use super::gpu::PciPath;
 use super::host::{Device, Function, Node};
 use super::port::{Port, SPEEDS};
 use super::values::{
@@ -27,6 +28,7 @@ pub(super) fn set_device(device: &mut Device, key: &str, value: &str) -> Outcome
         "pcie" => device.pcie = pcie(value)?,
         "pcie_max" => device.pcie_max = Some(pcie(value)?),
         "uplink" => device.uplink = Some(pcie(value)?),
+        "pci" => device.pci = Some(PciPath::parse(value)?),
         "function" => device.function = one_of(value, &functions)?,
         "guid" => device.has_guid = yes_or_no(value)?,
         "node" => device.node = one_of(value, &nodes)?,

@@ -2,12 +2,15 @@
 
 mod counter_names;
 mod faults;
+mod gpu;
 mod host;
 mod keys;
 mod port;
 mod profile;
 mod provider;
 mod sysfs;
+mod sysfs_pci;
+mod tree;
 mod values;
 
 use std::ffi::CString;
@@ -17,6 +20,7 @@ use std::sync::OnceLock;
 pub(crate) use counter_names::Counter;
 pub(crate) use faults::Fault;
 use faults::Faults;
+pub(crate) use gpu::{Gpu, Vendor};
 pub(crate) use host::{Device, Host, Node};
 pub(crate) use port::{GID_TABLE_LENGTH, Gid, GidType, Interface, MAX_HOSTS, MAX_PORTS, Port};
 pub(crate) use provider::Provider;
@@ -34,6 +38,12 @@ pub(crate) struct Config {
 pub(crate) fn config() -> &'static Config {
     static CONFIG: OnceLock<Config> = OnceLock::new();
     CONFIG.get_or_init(|| load().unwrap_or_else(|message| crate::die(message)))
+}
+
+/// Whether the machine's own adapters are used, so that only the GPUs are simulated.
+pub(crate) fn has_real_adapters() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| std::env::var_os("RDMA_SIM_ONLY_GPUS").is_some_and(|it| !it.is_empty()))
 }
 
 pub(crate) fn faults() -> &'static Faults {

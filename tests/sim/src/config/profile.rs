@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use super::gpu::Gpu;
 use super::host::{self, Device, Host};
 use super::keys::{set_device, set_port};
 use super::port::{GID_TABLE_LENGTH, Gid, GidType, MAX_PORTS, PODS, Port};
@@ -10,7 +11,7 @@ use super::values::{Outcome, below, file_name, known, number, one_of, pairs, rat
 macro_rules! ready {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../profiles/", $name)))),*] };
 }
-const READY: [(&str, &str); 15] = ready![
+const READY: [(&str, &str); 19] = ready![
     "roce",
     "infiniband",
     "gpu-node",
@@ -25,7 +26,11 @@ const READY: [(&str, &str); 15] = ready![
     "vlan",
     "vf",
     "pod",
-    "busy-pod"
+    "busy-pod",
+    "gpus",
+    "azure-ndv4",
+    "azure-ndv5",
+    "aws-p4d"
 ];
 
 /// Describes host `number` from a ready profile's name, a file's name or the text itself.
@@ -65,9 +70,11 @@ fn statement(host: &mut Host, words: &[&str]) -> Outcome {
         ["device", name, ref settings @ ..] => add_device(host, name, settings),
         ["port", ref settings @ ..] => add_port(host, settings),
         ["gid", index, kind, address, ref rest @ ..] => add_gid(host, [index, kind, address], rest),
+        ["gpu", path, ref settings @ ..] => Gpu::new(path, settings).map(|gpu| host.gpus.push(gpu)),
         ["set", ref settings @ ..] => set(host, settings),
         ["pair", one, other, limit] => add_pair(host, one, other, limit),
         ["device"] => Err("expected device NAME [KEY=VALUE...]".into()),
+        ["gpu"] => Err("expected gpu PATH [KEY=VALUE...]".into()),
         ["gid", ..] => Err("expected gid INDEX v1|v2 ADDRESS".into()),
         ["pair", ..] => Err("expected pair HOST HOST rate=GBPS".into()),
         [name, ref settings @ ..] => {
@@ -224,6 +231,7 @@ fn a_bad_profile_is_named() {
         ("roce; set host=9 colour=red", "'colour' is not a key"),
         ("roce; set device=sim7 rate=1", "no sim7 comes before"),
         ("roce; gid 32 v2 ipv4", "32 is not below 32"),
+        ("roce; gpu 1b:00.0", "is not a PCI path"),
         ("port", "a port needs a device"),
         ("device ../x; port", "'../x' cannot be a name"),
         ("bond members_down=3", "fewer members than are down"),

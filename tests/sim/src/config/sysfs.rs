@@ -1,7 +1,6 @@
 //! Writes a host's stand-in for /sys under the fabric.
 
 use std::ffi::CString;
-use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
@@ -14,6 +13,8 @@ use super::counter_names::Counter;
 use super::host::{Device, Function, Host, Node, Pcie};
 use super::port::{GidType, Port};
 use super::provider::Provider;
+use super::sysfs_pci;
+use super::tree::Tree;
 
 /// The longest root whose device paths still fit `struct ibv_device`.
 const MAX_ROOT: usize = 170;
@@ -50,33 +51,7 @@ fn in_fours(bytes: &[u8]) -> String {
     groups.collect::<Vec<_>>().join(":")
 }
 
-/// A tree that is being written. Paths are from its root.
-struct Tree<'a>(&'a Path);
-
 impl Tree<'_> {
-    /// Makes something at `path`, and its directory if need be.
-    fn make(&self, path: &str, make: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
-        let path = self.0.join(path);
-        make(&path).or_else(|_| {
-            fs::create_dir_all(path.parent().unwrap_or(self.0))?;
-            make(&path)
-        })
-    }
-
-    fn put(&self, directory: &str, name: &str, value: impl Display) -> io::Result<()> {
-        let line = format!("{value}\n");
-        self.make(&format!("{directory}/{name}"), |path| fs::write(path, &line))
-    }
-
-    /// The link is relative, since the tree is yet to be renamed. One that is there already stays.
-    fn link(&self, directory: &str, name: &str, target: &str) -> io::Result<()> {
-        let target = "../".repeat(directory.split('/').count()) + target;
-        self.make(&format!("{directory}/{name}"), |path| match symlink(&target, path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            result => result,
-        })
-    }
-
     fn write_host(&self, host: &Host) -> io::Result<()> {
         fs::create_dir_all(self.0.join("class"))?;
         if host.has_kernel_support {
@@ -90,7 +65,7 @@ impl Tree<'_> {
         let driver = format!("bus/pci/drivers/{driver}");
         fs::create_dir_all(self.0.join(&driver))?;
         for (index, device) in host.devices.iter().enumerate() {
-            let function = self.write_pci(index, device)?;
+            let function = self.write_pci(host, index, device)?;
             self.link(&function, "driver", &driver)?;
             if let Some(provider) = host.provider.filter(|_| host.has_provider) {
                 let ids = format!("v{:08X}d{:08X}", Provider::VENDOR, provider.part());
@@ -109,7 +84,7 @@ impl Tree<'_> {
             }
             self.write_device(device, &function)?;
         }
-        Ok(())
+        sysfs_pci::write_gpus(self, host)
     }
 
     fn write_device(&self, device: &Device, function: &str) -> io::Result<()> {
@@ -127,6 +102,7 @@ impl Tree<'_> {
     }
 
     fn write_port(&self, directory: &str, device: &Device, port: &Port) -> io::Result<()> {
+        self.put(directory, "link_layer", if port.ethernet { "Ethernet" } else { "InfiniBand" })?;
         for (index, pkey) in port.pkeys().iter().enumerate() {
             self.put(directory, &format!("pkeys/{index}"), format!("{pkey:#06x}"))?;
         }
@@ -145,8 +121,14 @@ impl Tree<'_> {
     }
 
     /// Writes a device's PCI function and the bridges above it, and gives its directory.
-    fn write_pci(&self, index: usize, device: &Device) -> io::Result<String> {
+    fn write_pci(&self, host: &Host, index: usize, device: &Device) -> io::Result<String> {
         let best = device.pcie_max.unwrap_or(device.pcie);
+        if let Some(path) = &device.pci {
+            let function = sysfs_pci::write_function(self, host, path)?;
+            self.write_link(&function, Some(device.pcie), best)?;
+            self.write_numa(&function, device)?;
+            return Ok(function);
+        }
         let mut above = String::from("devices/pci0000:00");
         let mut bridge = |name: String, link| {
             above = format!("{above}/0000:{name}.0");
@@ -170,10 +152,14 @@ impl Tree<'_> {
         }
         let is_physical = device.function == Function::Physical;
         self.write_link(function, is_physical.then_some(device.pcie), best)?;
+        self.write_numa(function, device)?;
+        Ok(function.clone())
+    }
+
+    fn write_numa(&self, function: &str, device: &Device) -> io::Result<()> {
         self.put(function, "numa_node", device.numa)?;
         let online = || fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or("0".into());
-        self.put(function, "local_cpulist", device.cpus.clone().unwrap_or_else(online).trim())?;
-        Ok(function.clone())
+        self.put(function, "local_cpulist", device.cpus.clone().unwrap_or_else(online).trim())
     }
 
     /// A virtual function has no current link of its own.

@@ -18,6 +18,7 @@ use crate::config::Provider;
 use crate::work::Completion;
 
 const MLX4_OWNER: u8 = 0x80;
+const MLX5_HOLDS_MESSAGE: u8 = 0x4;
 /// The consumer's index has this many bits.
 const INDEX_MASK: u32 = 0xff_ffff;
 
@@ -55,7 +56,7 @@ impl CompletionRing {
 }
 
 impl CqRing for CompletionRing {
-    fn write(&mut self, completion: &Completion, user_index: u32) {
+    fn write(&mut self, completion: &Completion, user_index: u32, message: &[u8]) {
         let lap = u8::from(self.ring.is_odd_lap(self.produced));
         match provider() {
             Provider::Mlx4 => {
@@ -63,8 +64,10 @@ impl CqRing for CompletionRing {
                 self.put(self.produced, &body, (lap * MLX4_OWNER) | kind);
             }
             Provider::Mlx5 => {
-                let (body, kind) = mlx5_entry(completion, user_index);
-                self.put(self.produced, &body, kind << 4 | lap);
+                let (mut body, kind) = mlx5_entry(completion, user_index);
+                body[..message.len()].copy_from_slice(message);
+                let format = if message.is_empty() { 0 } else { MLX5_HOLDS_MESSAGE };
+                self.put(self.produced, &body, kind << 4 | format | lap);
             }
         }
         self.produced = self.produced.wrapping_add(1);

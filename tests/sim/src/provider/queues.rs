@@ -97,12 +97,14 @@ struct Layout {
     receives: Ring,
     records: u64,
     user_index: u32,
+    scatters_to_cqe: bool,
 }
 
 /// The receive queue comes first, and the send queue is counted in blocks.
 fn mlx5_layout(device: &Device, call: &Call) -> Outcome<Layout> {
-    /// Small messages may be put in the CQE, and the queue pair has a doorbell page of its choice.
-    const KNOWN_FLAGS: u32 = 1 << 1 | 1 << 8 | 1 << 10;
+    const SCATTER_CQE: u32 = 1 << 1;
+    /// The last gives the queue pair a doorbell page of its choice.
+    const KNOWN_FLAGS: u32 = SCATTER_CQE | 1 << 8 | 1 << 10;
     let asked: Mlx5Qp = call.driver_request()?;
     require(asked.flags & !KNOWN_FLAGS == 0, libc::EOPNOTSUPP)?;
     let fits = |slots: u32| slots == 0 || slots.is_power_of_two() && slots <= device.max_qp_wr;
@@ -110,7 +112,13 @@ fn mlx5_layout(device: &Device, call: &Call) -> Outcome<Layout> {
     require(asked.receive_shift <= MAX_RECEIVE_DESCRIPTOR.ilog2(), libc::EINVAL)?;
     let receives = Ring::new(asked.buffers.ring, asked.receives, asked.receive_shift);
     let sends = Ring::new(receives.end(), asked.send_blocks, BLOCK_SHIFT);
-    Ok(Layout { sends, receives, records: asked.buffers.record, user_index: asked.user_index })
+    Ok(Layout {
+        sends,
+        receives,
+        records: asked.buffers.record,
+        user_index: asked.user_index,
+        scatters_to_cqe: asked.flags & SCATTER_CQE != 0,
+    })
 }
 
 /// The driver sizes the receive queue, and the queue with the larger stride comes first.
@@ -134,7 +142,7 @@ fn mlx4_layout(device: &Device, request: &CreateQp, call: &Call) -> Outcome<Layo
     } else {
         receives.base = sends.end();
     }
-    Ok(Layout { sends, receives, records: buffers.record, user_index: 0 })
+    Ok(Layout { sends, receives, records: buffers.record, user_index: 0, scatters_to_cqe: false })
 }
 
 pub(super) fn create_qp(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
@@ -144,7 +152,7 @@ pub(super) fn create_qp(context: &mut Context, adapter: &mut Adapter, call: &mut
     let srq = (request.has_srq != 0).then_some(request.srq);
     let has_cqs = [request.send_cq, request.recv_cq].iter().all(|cq| context.cqs.contains_key(cq));
     require(has_cqs && srq.is_none_or(|srq| context.srqs.contains_key(&srq)), libc::EINVAL)?;
-    let Layout { sends, receives, records, user_index } = match provider() {
+    let Layout { sends, receives, records, user_index, scatters_to_cqe } = match provider() {
         Provider::Mlx4 => mlx4_layout(device, &request, call)?,
         Provider::Mlx5 => mlx5_layout(device, call)?,
     };
@@ -165,6 +173,7 @@ pub(super) fn create_qp(context: &mut Context, adapter: &mut Adapter, call: &mut
         signal_all: false,
         errors: context.events.reporter(request.user),
         user_index,
+        scatters_to_cqe,
     })?;
     let qp = Qp {
         user: request.user,

@@ -94,25 +94,6 @@ pub(super) extern "C" fn dealloc_td(td: *mut Td) -> c_int {
     destroy("dealloc_td", td, |td| adapter::with(|adapter| adapter.core.require_unused(td.id)))
 }
 
-pub(crate) extern "C" fn ibv_reg_mr(
-    pd: &Pd,
-    addr: *mut c_void,
-    length: usize,
-    access: u32,
-) -> *mut Mr {
-    ibv_reg_mr_iova2(pd, addr, length, addr as u64, access)
-}
-
-pub(crate) extern "C" fn ibv_reg_mr_iova(
-    pd: &Pd,
-    addr: *mut c_void,
-    length: usize,
-    iova: u64,
-    access: u32,
-) -> *mut Mr {
-    ibv_reg_mr_iova2(pd, addr, length, iova, access)
-}
-
 pub(crate) extern "C" fn ibv_reg_mr_iova2(
     pd: &Pd,
     addr: *mut c_void,

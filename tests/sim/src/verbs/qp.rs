@@ -121,6 +121,7 @@ fn check<'a>(
         signal_all: qp.signal_all,
         errors: context.reporter(qp),
         user_index: 0,
+        scatters_to_cqe: false,
     };
     setup.cap = adapter::grant(&setup)?;
     Ok((setup, [send_cq, recv_cq]))
