@@ -14,7 +14,7 @@ declare -A PACKAGES=(
     [siw]='gcc make libelf1'
     # Programs that tests run: those of the `debian` mark, then those of the `full` mark.
     [debian]='git perftest ibverbs-utils valgrind bash-completion zsh fish'
-    [full]='openssh-server openssh-client slurmctld slurmd slurm-client munge lintian'
+    [full]='openssh-server openssh-client slurmctld slurmd slurm-client munge lintian python3-pip'
     [lint]='shellcheck mandoc'
     # What scripts/package makes.
     [source]='git xz-utils'

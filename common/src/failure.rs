@@ -124,6 +124,13 @@ impl Failure {
         self
     }
 
+    /// Ends a supervised run from a place that cannot return a failure. The watchdog reports it
+    /// like any other.
+    #[cold]
+    pub(crate) fn raise(self) -> ! {
+        std::panic::panic_any(self)
+    }
+
     /// Everything on one line, for a `detail` field.
     pub fn one_line(&self) -> String {
         let mut parts = vec![self.headline()];

@@ -7,6 +7,8 @@ use crate::verbs::Memory;
 use crate::{Failure, Result, Status};
 
 const CHUNK: usize = 1024;
+/// Each copy to or from a GPU is a call of its driver, which takes microseconds.
+const GPU_CHUNK: usize = 1 << 20;
 /// How far to look for the message whose contents arrived instead.
 const NEIGHBOURS: u32 = 4096;
 
@@ -27,7 +29,7 @@ impl Pattern {
     }
 
     /// The pattern from byte `start`, a multiple of 8, over at least `len` bytes of `chunk`.
-    fn fill(self, start: usize, len: usize, flip: u64, chunk: &mut [u8; CHUNK]) {
+    fn fill(self, start: usize, len: usize, flip: u64, chunk: &mut [u8]) {
         let words = chunk[..len.next_multiple_of(8)].chunks_exact_mut(8);
         for (bytes, index) in words.zip(start / 8..) {
             bytes.copy_from_slice(&(self.word(index) ^ flip).to_le_bytes());
@@ -35,9 +37,16 @@ impl Pattern {
     }
 
     fn store(self, memory: &Memory, offset: usize, size: u32, flip: u64) {
-        let mut chunk = [0; CHUNK];
-        for (start, len) in chunks(size) {
-            self.fill(start, len, flip, &mut chunk);
+        match gpu_chunk(memory, size) {
+            Some(mut chunk) => self.store_through(&mut chunk, memory, offset, size, flip),
+            None => self.store_through(&mut [0; CHUNK], memory, offset, size, flip),
+        }
+    }
+
+    #[inline]
+    fn store_through(self, chunk: &mut [u8], memory: &Memory, offset: usize, size: u32, flip: u64) {
+        for (start, len) in chunks(size, chunk.len()) {
+            self.fill(start, len, flip, chunk);
             memory.write(offset + start, &chunk[..len]);
         }
     }
@@ -58,9 +67,23 @@ impl Pattern {
         offset: usize,
         size: u32,
     ) -> Option<(usize, u8, u8)> {
-        let (mut expected, mut found) = ([0; CHUNK], [0; CHUNK]);
-        for (start, len) in chunks(size) {
-            self.fill(start, len, 0, &mut expected);
+        match gpu_chunk(memory, size) {
+            Some(mut chunk) => self.compare(&mut chunk.clone(), &mut chunk, memory, offset, size),
+            None => self.compare(&mut [0; CHUNK], &mut [0; CHUNK], memory, offset, size),
+        }
+    }
+
+    #[inline]
+    fn compare(
+        self,
+        expected: &mut [u8],
+        found: &mut [u8],
+        memory: &Memory,
+        offset: usize,
+        size: u32,
+    ) -> Option<(usize, u8, u8)> {
+        for (start, len) in chunks(size, found.len()) {
+            self.fill(start, len, 0, expected);
             memory.read(offset + start, &mut found[..len]);
             if expected[..len] != found[..len] {
                 let at = (0..len).find(|&at| expected[at] != found[at])?;
@@ -109,6 +132,13 @@ pub(crate) fn wrong_data(evidence: String) -> Failure {
         .remedy("try -I 0 to rule inline data out; otherwise suspect the adapters, their firmware, PCIe or memory")
 }
 
-fn chunks(size: u32) -> impl Iterator<Item = (usize, usize)> {
-    (0..size as usize).step_by(CHUNK).map(move |start| (start, CHUNK.min(size as usize - start)))
+/// Room for the copies of a message, where the usual chunks would be too many.
+#[inline]
+fn gpu_chunk(memory: &Memory, size: u32) -> Option<Vec<u8>> {
+    let is_needed = size as usize > CHUNK && !memory.is_cpu_accessible();
+    is_needed.then(|| vec![0; (size as usize).next_multiple_of(8).min(GPU_CHUNK)])
+}
+
+fn chunks(size: u32, chunk: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..size as usize).step_by(chunk).map(move |start| (start, chunk.min(size as usize - start)))
 }

@@ -99,7 +99,7 @@ const FILES: &str = "rdma-writebw --loopback -s 2..64 -n 5 | tee before.txt >aft
 
 fn profile() -> String {
     let device = |number| format!("device mlx5_{number}; port; gid 1 v2 ipv4; gid 3 v2 ipv6;");
-    (0..4).map(device).collect()
+    (0..4).map(device).chain(["gpu 0000:10/1b:00.0".to_owned()]).collect()
 }
 
 /// The examples that find something wrong: a part of their text, the fault, and their status.

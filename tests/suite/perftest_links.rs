@@ -233,9 +233,17 @@ fn our_names_take_perftests_habits(rig: &Rig) {
 fn what_we_lack_is_refused_by_name() {
     let host = Host::plain();
     for (flags, name) in [
-        ("--use_cuda=0", "--use_cuda is not supported: rdma-toolkit has no accelerator memory"),
-        ("--use_cuda_dmabuf", "--use_cuda_dmabuf is not supported"),
-        ("--use_roc 1", "--use_roc is not supported"),
+        (
+            "--use_data_direct",
+            "--use_data_direct is not supported: rdma-toolkit has no Data Direct",
+        ),
+        (
+            "--cuda_mem_type=1",
+            "--cuda_mem_type is not supported: rdma-toolkit has no managed memory",
+        ),
+        ("--use_neuron_dmabuf", "--use_neuron_dmabuf is not supported"),
+        ("--use_neur 1", "--use_neur is not supported"),
+        ("--gpu_touch=once", "--gpu_touch is not supported"),
         ("-c XRC", "XRC"),
         ("--connection=DC", "DC"),
         ("-c SRD", "SRD"),

@@ -6,6 +6,7 @@
 //!
 //! Every queue pair of every tool is made through `create` and connected through `pairing`.
 
+mod buffers;
 mod causes;
 pub(crate) mod create;
 pub(crate) mod multicast;
@@ -17,6 +18,7 @@ mod rank;
 mod side_qp;
 mod trial;
 
+pub(crate) use buffers::Buffers;
 pub(crate) use causes::Addresses;
 pub(crate) use path::{Path, PathLimits, PathRequest, RetryRequest, Tables};
 pub(crate) use port_table::{AddressEntry, Place, PortEntry, PortTable};

@@ -42,7 +42,7 @@ pub(crate) struct SideQp {
 
 impl SideQp {
     /// A reliable one for messages of up to `bytes`.
-    pub(super) fn reliable(domain: &Arc<Domain>, bytes: u32) -> Result<Self> {
+    pub(crate) fn reliable(domain: &Arc<Domain>, bytes: u32) -> Result<Self> {
         let cq = create::cq(&domain.device, 2 * DEPTH, None)?;
         let depth = DEPTH.min(domain.device.limits.queue_depth);
         let capacity = Capacity { sends: depth, receives: depth, send_sges: 1, inline: 0 };
@@ -105,7 +105,7 @@ impl SideQp {
         Ok(())
     }
 
-    pub(super) fn send(&mut self, bytes: u32) -> Result<()> {
+    pub(crate) fn send(&mut self, bytes: u32) -> Result<()> {
         let outgoing = self.outgoing.clone();
         self.post(&[Work::new(0, Op::Send, outgoing.span(0, bytes))], false)
     }

@@ -19,6 +19,8 @@ pub(crate) enum Side {
     Server,
 }
 
+crate::text::names!(Side { Client = "client", Server = "server" });
+
 impl Side {
     pub(crate) fn other(self) -> Self {
         if self == Self::Client { Self::Server } else { Self::Client }

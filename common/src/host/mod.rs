@@ -5,13 +5,16 @@
 
 mod counters;
 pub mod diagnose;
+pub mod gpu;
 mod netdev;
+mod pci_place;
 mod pcie;
 mod port;
 mod select;
 mod sysfs;
 
 pub(crate) use counters::{COUNTER_COLUMNS, CounterFiles, Counters};
+pub(crate) use pci_place::Distance;
 pub use pcie::{Pcie, PcieHop};
 pub use port::Port;
 pub(crate) use port::{Address, preference};

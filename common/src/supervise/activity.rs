@@ -28,14 +28,14 @@ pub(super) struct TimeLimits {
 
 pub(crate) struct Activity {
     step: Mutex<String>,
-    note: Mutex<Option<String>>,
+    notes: Mutex<Vec<String>>,
     limits: Mutex<TimeLimits>,
 }
 
 impl Activity {
     pub(super) fn new(timeout: Duration) -> Self {
         let limits = Mutex::new(TimeLimits { timeout, ..TimeLimits::default() });
-        Self { step: Mutex::default(), note: Mutex::default(), limits }
+        Self { step: Mutex::default(), notes: Mutex::default(), limits }
     }
 
     /// Names what the session does next, for any failure to come.
@@ -50,12 +50,12 @@ impl Activity {
     }
 
     /// Keeps a fact that may explain any failure.
-    pub(crate) fn set_note(&self, fact: impl Display) {
-        *lock(&self.note) = Some(fact.to_string());
+    pub(crate) fn add_note(&self, fact: impl Display) {
+        lock(&self.notes).push(fact.to_string());
     }
 
-    pub(super) fn note(&self) -> Option<String> {
-        lock(&self.note).clone()
+    pub(super) fn notes(&self) -> Vec<String> {
+        lock(&self.notes).clone()
     }
 
     /// Runs `work`, which may rightly show no progress for `allowance` longer than the timeout.

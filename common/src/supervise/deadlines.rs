@@ -19,7 +19,7 @@ const HEARTBEAT_WEIGHT: u64 = (1 << 48) + 1;
 pub(super) enum Stall {
     Completions,
     Arrivals,
-    /// Nothing moves, and a call of set-up or teardown has not returned.
+    /// Nothing moves, and a call of set-up, of teardown or of a GPU has not returned.
     InACall,
     BothEnds,
 }
@@ -59,6 +59,7 @@ pub(super) struct Deadlines {
     pub(super) is_held: bool,
     excused_checks: u64,
     anything: LastChange,
+    calls: LastChange,
     /// For each thread, its completions and its arrivals.
     threads: Vec<(LastChange, LastChange)>,
 }
@@ -72,15 +73,18 @@ impl Deadlines {
         // for exactly that.
         self.own_progress = (seen.heartbeats + self.excused_checks).wrapping_mul(HEARTBEAT_WEIGHT);
         self.threads.resize_with(seen.threads.len(), Default::default);
+        // A loop that hangs in a copy to or from a GPU stops its own counts too.
+        let is_hung = self.calls.still_for(seen.heartbeats, seen.is_in_a_call, now) > limit / 2;
+        let or_hung = |stall| Some(if is_hung { Stall::InACall } else { stall });
         for (thread, (completions, arrivals)) in seen.threads.iter().zip(&mut self.threads) {
             let counted = thread.completed.wrapping_add(thread.arrived);
             self.own_progress = self.own_progress.wrapping_add(counted);
             if completions.still_for(thread.completed, thread.awaits_completions, now) > limit {
-                return Some(Stall::Completions);
+                return or_hung(Stall::Completions);
             }
             let still = arrivals.still_for(thread.arrived, thread.awaits_arrivals && !is_held, now);
             if still > limit + WAIT_FOR_THE_OTHER_END {
-                return Some(Stall::Arrivals);
+                return or_hung(Stall::Arrivals);
             }
         }
         let both = self.own_progress.wrapping_add(self.peer_progress.rotate_left(32));

@@ -102,7 +102,7 @@ fn with_own_evidence(watchdog: &mut Watchdog, mut failure: Failure, stalled: boo
         failure.evidence.push(fact);
         watchdog.own_remedy = Some("let the process run without a stop, or raise --timeout".into());
     }
-    failure.evidence.extend(supervisor.activity.note());
+    failure.evidence.extend(supervisor.activity.notes());
     failure
 }
 

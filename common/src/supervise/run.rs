@@ -72,7 +72,9 @@ fn report_panics_to(supervisor: Arc<Supervisor>) {
         if thread::current().id() == watchdog {
             return usual(panic);
         }
-        supervisor.fail(Failure::broke(format_args!("this program {panic}")));
+        let raised = panic.payload().downcast_ref::<Failure>().cloned();
+        supervisor
+            .fail(raised.unwrap_or_else(|| Failure::broke(format_args!("this program {panic}"))));
         os::park_for_ever()
     }));
 }

@@ -100,6 +100,11 @@ pub(crate) fn marked<T>(verb: &'static str, call: impl FnOnce() -> T) -> T {
     }
 }
 
+/// The call that some thread has put on the process's marker, and not returned from.
+pub(crate) fn call_under_way() -> Option<String> {
+    FOLLOWER.get()?.marker.current()
+}
+
 pub(super) fn observed<T>(
     verb: &'static str,
     arguments: fmt::Arguments<'_>,

@@ -5,6 +5,7 @@
 //! know: from a completion, after which the provider has ordered the device's writes, or by
 //! comparing every one of them.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -14,7 +15,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 const WORD: usize = size_of::<u64>();
 
-pub(super) struct HostPages(MmapRaw);
+pub(crate) struct HostPages(MmapRaw);
 
 impl HostPages {
     /// Zeroed pages, of the size `huge` if that is given.
@@ -26,6 +27,16 @@ impl HostPages {
             options.huge(Some(huge.ilog2() as u8));
         }
         Ok(Self(options.map_anon()?.into()))
+    }
+
+    /// A part of `file`, which is zeroed.
+    pub(super) fn of_file(file: &File, offset: u64, len: usize) -> io::Result<Self> {
+        let len = len.next_multiple_of(WORD);
+        let pages = Self(MmapOptions::new().offset(offset).len(len).map_raw(file)?);
+        for word in pages.words() {
+            word.store(0, Relaxed);
+        }
+        Ok(pages)
     }
 
     pub(super) fn address(&self) -> u64 {

@@ -3,21 +3,24 @@
 //! The address that the device uses is kept apart from the CPU's way to the bytes, because not
 //! every kind of memory has one. Code that copies bytes uses [`Memory::read`] and
 //! [`Memory::write`]. Code that needs the CPU's own loads and stores, as inline data and watching
-//! a byte do, first asks [`MemoryKind::is_cpu_accessible`].
+//! a byte do, must not be given memory on a GPU.
 
+use std::fmt;
 use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
 use rdma_sys::*;
 
 use super::call::{Error, Result, create, release};
 use super::device::Domain;
+use super::gpu::{Gpu, GpuBuffer, GpuError, GpuPath};
 use super::host_pages::{CpuByte, HostPages};
 
 /// The name in an [`Error`] when the pages could not be had, as against not registered.
 pub(crate) const MMAP: &str = "mmap";
 
-/// Where a buffer's bytes lie.
+/// The pages of host memory that a buffer has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MemoryKind {
     Host,
@@ -26,13 +29,6 @@ pub(crate) enum MemoryKind {
 
 impl MemoryKind {
     pub(crate) const HUGE_PAGE: usize = 2 << 20;
-
-    /// Whether the CPU may load from it and store to it, which a provider does for inline data.
-    pub(crate) fn is_cpu_accessible(self) -> bool {
-        match self {
-            Self::Host | Self::HostHugePages => true,
-        }
-    }
 }
 
 /// What the device, and through it a peer, may do.
@@ -85,6 +81,27 @@ impl Span<'_> {
     }
 }
 
+/// The step at which memory on a GPU was refused.
+pub(crate) enum GpuRefusal {
+    Allocating(GpuError),
+    Exporting(GpuError),
+    Registering(Error),
+}
+
+impl fmt::Display for GpuRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Allocating(error) | Self::Exporting(error) => error.fmt(f),
+            Self::Registering(error) => error.fmt(f),
+        }
+    }
+}
+
+enum Bytes {
+    Host(HostPages),
+    Gpu(GpuBuffer),
+}
+
 /// Zeroed pages of their own, registered.
 pub struct Memory {
     region: *mut ibv_mr,
@@ -93,11 +110,11 @@ pub struct Memory {
     lkey: u32,
     rkey: u32,
     len: usize,
-    pages: HostPages,
+    bytes: Bytes,
     _domain: Arc<Domain>,
 }
 
-// SAFETY: the region never changes, and the pages are reached only through atomics.
+// SAFETY: the region never changes, and the pages are reached only through atomics or a driver.
 unsafe impl Send for Memory {}
 // SAFETY: as above.
 unsafe impl Sync for Memory {}
@@ -120,19 +137,53 @@ impl Memory {
         };
         let pages = pages
             .map_err(|error| Error { verb: MMAP, errno: error.raw_os_error().unwrap_or(0) })?;
+        Self::on_pages(domain, pages, len, access)
+    }
+
+    pub(crate) fn on_pages(
+        domain: &Arc<Domain>,
+        pages: HostPages,
+        len: usize,
+        access: Access,
+    ) -> Result<Arc<Self>> {
         let address = pages.address();
-        // SAFETY: the pages stay mapped until the region is deregistered.
-        let register = || unsafe {
-            if access.0 & Access::RELAXED == 0 {
-                ibv_reg_mr(domain.raw, address as *mut _, len, access.0 as i32)
-            } else {
-                ibv_reg_mr_iova2(domain.raw, address as *mut _, len, address, access.0)
-            }
+        let region = register(domain, address, len, access)?;
+        Ok(Self::of_region(domain, region, (address, len), Bytes::Host(pages)))
+    }
+
+    /// `through_pcie` has a dma-buf mapped through BAR1.
+    pub(crate) fn on_gpu(
+        domain: &Arc<Domain>,
+        gpu: &'static Gpu,
+        (path, through_pcie): (GpuPath, bool),
+        len: usize,
+        access: Access,
+    ) -> std::result::Result<Arc<Self>, GpuRefusal> {
+        let buffer = GpuBuffer::new(gpu, len).map_err(GpuRefusal::Allocating)?;
+        let address = buffer.address;
+        let region = if path == GpuPath::Dmabuf {
+            let (fd, offset) = buffer.export(through_pcie).map_err(GpuRefusal::Exporting)?;
+            register_dmabuf(domain, (fd.as_fd(), offset), address, len, access)
+        } else {
+            register(domain, address, len, access)
         };
-        let region = create("ibv_reg_mr", format_args!("{len} bytes, {:#x}", access.0), register)?;
+        let region = region.map_err(GpuRefusal::Registering)?;
+        Ok(Self::of_region(domain, region, (address, len), Bytes::Gpu(buffer)))
+    }
+
+    fn of_region(
+        domain: &Arc<Domain>,
+        region: *mut ibv_mr,
+        (address, len): (u64, usize),
+        bytes: Bytes,
+    ) -> Arc<Self> {
         // SAFETY: the region was just made.
         let (lkey, rkey) = unsafe { ((*region).lkey, (*region).rkey) };
-        Ok(Arc::new(Self { region, address, lkey, rkey, len, pages, _domain: domain.clone() }))
+        Arc::new(Self { region, address, lkey, rkey, len, bytes, _domain: domain.clone() })
+    }
+
+    pub(crate) fn is_cpu_accessible(&self) -> bool {
+        matches!(self.bytes, Bytes::Host(_))
     }
 
     fn check_range(&self, offset: usize, len: usize) {
@@ -159,19 +210,28 @@ impl Memory {
 
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         self.check_range(offset, bytes.len());
-        self.pages.write(offset, bytes);
+        match &self.bytes {
+            Bytes::Host(pages) => pages.write(offset, bytes),
+            Bytes::Gpu(buffer) => buffer.write(offset, bytes),
+        }
     }
 
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
         self.check_range(offset, bytes.len());
-        self.pages.read(offset, bytes);
+        match &self.bytes {
+            Bytes::Host(pages) => pages.read(offset, bytes),
+            Bytes::Gpu(buffer) => buffer.read(offset, bytes),
+        }
     }
 
-    /// For memory that [`MemoryKind::is_cpu_accessible`].
+    /// Panics on a GPU.
     #[inline]
     pub(crate) fn cpu_byte(&self, offset: usize) -> CpuByte<'_> {
         self.check_range(offset, 1);
-        self.pages.byte(offset)
+        match &self.bytes {
+            Bytes::Host(pages) => pages.byte(offset),
+            Bytes::Gpu(_) => panic!("the CPU cannot touch GPU memory"),
+        }
     }
 }
 
@@ -180,4 +240,38 @@ impl Drop for Memory {
         // SAFETY: the region is ours, and the pages are unmapped only afterwards.
         release("ibv_dereg_mr", || unsafe { ibv_dereg_mr(self.region) });
     }
+}
+
+/// The bytes at `address` must stay until the region is deregistered.
+fn register(domain: &Domain, address: u64, len: usize, access: Access) -> Result<*mut ibv_mr> {
+    // SAFETY: the domain is alive, and a `Memory` keeps its bytes for longer than its region.
+    let register = || unsafe {
+        if access.0 & Access::RELAXED == 0 {
+            ibv_reg_mr(domain.raw, address as *mut _, len, access.0 as i32)
+        } else {
+            ibv_reg_mr_iova2(domain.raw, address as *mut _, len, address, access.0)
+        }
+    };
+    create("ibv_reg_mr", format_args!("{len} bytes, {:#x}", access.0), register)
+}
+
+/// The call is looked up now, since linking it would need rdma-core 34 of every user.
+fn register_dmabuf(
+    domain: &Domain,
+    (fd, offset): (BorrowedFd<'_>, u64),
+    address: u64,
+    len: usize,
+    access: Access,
+) -> Result<*mut ibv_mr> {
+    type Register = unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, i32, i32) -> *mut ibv_mr;
+    let verb = "ibv_reg_dmabuf_mr";
+    // SAFETY: the name is a C string, and verbs.h gives the function this type.
+    let register: Option<Register> = unsafe {
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr()))
+    };
+    let register = register.ok_or(Error { verb, errno: libc::ENOSYS })?;
+    // SAFETY: the domain is alive, and the region keeps the dma-buf by itself.
+    let call =
+        || unsafe { register(domain.raw, offset, len, address, fd.as_raw_fd(), access.0 as i32) };
+    create(verb, format_args!("{len} bytes, {:#x}", access.0), call)
 }

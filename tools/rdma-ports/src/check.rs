@@ -31,6 +31,8 @@ const AMPLE_LOCKED_MEMORY: u64 = 1 << 30;
 const ROCE_HEADERS: u32 = 60;
 const ROCE_HEADROOM: u32 = 96;
 
+const GPU_IS_SLOW: &str = "raise --timeout if the GPUs are slow to start, or see dmesg";
+
 type Answer = (Verdict, String);
 type Probe = fn(&Port) -> Answer;
 
@@ -60,7 +62,15 @@ pub(crate) fn all(names: &[String], timeout: Duration) -> Result<(Vec<Record>, S
         names = diagnose::within(timeout, listed)?;
     }
     let mut findings: Vec<Finding> = Vec::new();
-    for finding in names.iter().flat_map(|name| device(name, timeout)) {
+    let check = |name: &String| {
+        let mut found = device(name, timeout);
+        // A device that could not be probed at all has one finding.
+        if found.len() > 1 && host::gpu::is_any_on_the_bus() {
+            found.extend(towards_gpus(name, timeout));
+        }
+        found
+    };
+    for finding in names.iter().flat_map(check) {
         if !findings.iter().any(|old| (&old.device, old.probe) == (&finding.device, finding.probe))
         {
             findings.push(finding);
@@ -97,6 +107,24 @@ fn device(name: &str, timeout: Duration) -> Vec<Finding> {
     probed.unwrap_or_else(|failure| {
         let probe = diagnose::obstacle(name, &failure);
         vec![Finding { device: name.to_owned(), probe, answer: fail(failure) }]
+    })
+}
+
+/// A GPU's driver has a timeout of its own, so that its hang is not blamed on the adapter's.
+fn towards_gpus(name: &str, timeout: Duration) -> Vec<Finding> {
+    let names = [name.to_owned()];
+    let probed = diagnose::within(timeout, move || {
+        let mut findings = Vec::new();
+        for port in host::all_ports(&names)? {
+            for (probe, answer) in host::gpu::verdicts(&port) {
+                findings.push(Finding { device: port.to_string(), probe, answer });
+            }
+        }
+        Ok(findings)
+    });
+    probed.unwrap_or_else(|failure| {
+        let failure = failure.during("registering GPU memory").remedy(GPU_IS_SLOW);
+        vec![Finding { device: name.to_owned(), probe: "gpu-memory", answer: fail(failure) }]
     })
 }
 

@@ -1,9 +1,9 @@
-//! The records of ports and of GIDs.
+//! The records of ports, of GIDs and of GPUs.
 
-use common::host::Port;
-use common::os;
+use common::host::{Port, gpu};
 use common::record::{Column, Record, Value};
 use common::verbs::{Gid, Link, PortState};
+use common::{Result, os};
 
 pub(crate) const DEVICE: Column = Column::text("device", 0, "the device and its port");
 pub(crate) const HOST: Column = Column::text("host", 0, "this host's name");
@@ -45,6 +45,20 @@ pub(crate) const GID_COLUMNS: [Column; 6] = [
     HOST,
 ];
 
+pub(crate) const GPU_DEFAULTS: [&str; 6] =
+    ["device", "gpu_index", "gpu", "distance", "nearest", "auto"];
+
+pub(crate) const GPU_COLUMNS: [Column; 8] = [
+    DEVICE,
+    Column::number("gpu_index", 0, "the GPU's number, as this environment has it"),
+    Column::text("gpu", 0, "its bus id"),
+    Column::text("distance", 0, "from the port: PIX, PXB, PHB, NODE or SYS"),
+    Column::number("nearest", 0, "1 if no GPU is nearer"),
+    Column::number("auto", 0, "1 for the GPU that --gpu auto takes"),
+    Column::text("gpu_name", 0, "the GPU's model, with _ for each space"),
+    HOST,
+];
+
 pub(crate) fn port(port: &Port) -> Record {
     let (attributes, gid) = (&port.attributes, port.best_gid());
     // A link's rate is a name, such as 400, more than a measurement.
@@ -77,6 +91,19 @@ pub(crate) fn gids(port: &Port) -> impl Iterator<Item = Record> {
             .with("netdev", gid.netdev.clone())
             .with("address", address(port, gid))
     })
+}
+
+pub(crate) fn gpus(port: &Port) -> Result<Vec<Record>> {
+    let record = |gpu: gpu::Neighbour| {
+        of(port)
+            .with("gpu_index", gpu.index)
+            .with("gpu", gpu.bus_id)
+            .with("distance", gpu.distance)
+            .with("nearest", gpu.is_nearest.map(u8::from))
+            .with("auto", u8::from(gpu.is_automatic))
+            .with("gpu_name", gpu.name.replace(' ', "_"))
+    };
+    Ok(gpu::neighbours(port)?.into_iter().map(record).collect())
 }
 
 fn of(port: &Port) -> Record {

@@ -21,6 +21,9 @@ struct Options {
     /// one record a GID
     #[argh(switch)]
     gids: bool,
+    /// one record for each port and GPU
+    #[argh(switch)]
+    gpus: bool,
     /// one verdict for each thing that could be wrong
     #[argh(switch)]
     check: bool,
@@ -51,11 +54,15 @@ fn main() -> ExitCode {
 fn run(options: Options) -> Result<Status> {
     let (columns, defaults): (&[Column], &[&str]) = match (options.check, options.gids) {
         (true, true) => return Err(Failure::usage("give --check or --gids, not both")),
+        (true, _) | (_, true) if options.gpus => {
+            return Err(Failure::usage("give --gpus without --check or --gids"));
+        }
         (true, _) if options.min.len() + options.max.len() > 0 => {
             return Err(Failure::usage("--min and --max judge the list of ports, not --check"));
         }
         (true, _) => (&check::COLUMNS, &check::DEFAULTS),
         (_, true) => (&list::GID_COLUMNS, &list::GID_DEFAULTS),
+        _ if options.gpus => (&list::GPU_COLUMNS, &list::GPU_DEFAULTS),
         _ => (&list::PORT_COLUMNS, &list::PORT_DEFAULTS),
     };
     let bounds = Bounds::new(&options.min, &options.max, columns)?;
@@ -81,6 +88,9 @@ fn gather(options: Options) -> Result<(Vec<Record>, Status)> {
     }
     let records = diagnose::within(timeout, move || {
         let ports = host::all_ports(&names)?;
+        if options.gpus {
+            return Ok(ports.iter().map(list::gpus).collect::<Result<Vec<_>>>()?.concat());
+        }
         let records = match options.gids {
             true => ports.iter().flat_map(list::gids).collect(),
             false => ports.iter().map(list::port).collect::<Vec<_>>(),

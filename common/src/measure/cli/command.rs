@@ -6,7 +6,7 @@ use super::start::Role;
 use super::tool::Tool;
 use crate::Result;
 use crate::connect::PortChoice;
-use crate::measure::session::{Settings, Start};
+use crate::measure::session::{MemorySettings, Settings, Start};
 
 #[derive(Clone, Debug)]
 pub(super) struct Command {
@@ -37,6 +37,13 @@ impl Command {
             peer_device: options.peer_dev,
             peer_gid_index: options.peer_gid_index,
             cpus: options.cpus,
+            memory: MemorySettings {
+                gpu: options.gpu,
+                gpu_path: options.gpu_path,
+                gpu_vendor: options.gpu_vendor,
+                maps_through_pcie: options.gpu_pcie_mapping,
+                file: options.mmap.map(|name| (name, options.mmap_offset.unwrap_or(0))),
+            },
             max_memory: options.max_memory,
             timeout: options.timeout,
             connect_timeout: options.connect_timeout,

@@ -11,9 +11,10 @@ use super::row::{Need, Row, Slot, named};
 use super::tool::Tool;
 use super::values::*;
 use crate::cli::units::{bytes, cpus, positive_time, sizes, time};
+use crate::host::gpu::{GpuChoice, PathChoice};
 use crate::measure::perftest::Figure;
 use crate::measure::spec::PostCalls;
-use crate::verbs::{Op, Transport};
+use crate::verbs::{Op, Transport, Vendor};
 
 macro_rules! options {
     ($($(#[doc = $help:literal])+ $name:ident $field:ident: $slot:ty = $parse:path, $row:expr;)+) => {
@@ -80,6 +81,11 @@ options! {
     Cpus cpus: Option<Vec<usize>> = cpus, named("cpus").value("list");
     /// most memory that a test may use on this end (default 4G)
     MaxMemory max_memory: Option<u64> = bytes, named("max-memory").value("size");
+    /// put the buffers on this GPU: a number, a bus id, auto for the nearest, or none
+    Gpu gpu: Option<GpuChoice> = from_text, named("gpu").value("gpu").sent();
+    /// auto, dmabuf or peermem: how GPU memory is registered (default: the first that works)
+    GpuPath gpu_path: Option<PathChoice> = from_text,
+        named("gpu-path").value("kind").sent().needs(&[Need::Gpu]);
 
     /// the far end's device
     PeerDev peer_dev: Option<String> = device,
@@ -87,6 +93,8 @@ options! {
     /// the far end's GID index
     PeerGidIndex peer_gid_index: Option<u8> = byte,
         named("peer-gid-index").value("n").needs(&[Need::Client]);
+    /// the far end's GPU, or none for host memory (default: its own --gpu, or else this end's)
+    PeerGpu peer_gpu: Option<GpuChoice> = from_text, named("peer-gpu").value("gpu").sent();
     /// the program that --via runs (default: this tool's name)
     PeerPath peer_path: Option<String> = from_text,
         named("peer-path").value("path").needs(&[Need::Via]);
@@ -273,6 +281,18 @@ options! {
     /// perftest's: register memory without relaxed ordering
     DisablePcieRelaxed disable_pcie_relaxed: bool = switch,
         named("disable-pcie-relaxed").hidden().sent();
+    /// perftest's way: --gpu is this vendor's, and the far end does not follow it
+    GpuVendor gpu_vendor: Option<Vendor> = from_text,
+        named("gpu-vendor").value("vendor").hidden().sent().needs(&[Need::Gpu]);
+    /// perftest's: map a dma-buf through BAR1
+    GpuPcieMapping gpu_pcie_mapping: bool = switch,
+        named("gpu-pcie-mapping").hidden().needs(&[Need::Gpu]);
+    /// perftest's: put this end's buffers in this file
+    Mmap mmap: Option<String> = from_text,
+        named("mmap").value("file").hidden().excludes(&[Opt::Gpu, Opt::UseHugepages]);
+    /// perftest's: where in that file they begin
+    MmapOffset mmap_offset: Option<u64> = from_text,
+        named("mmap-offset").value("n").hidden().needs(&[Need::File]);
     /// perftest's way: lower -m and -o to what is possible
     CutToFit cut_to_fit: bool = switch, named("cut-to-fit").hidden().sent();
 

@@ -3,6 +3,7 @@
 use super::options::Opt;
 use crate::Failure;
 use crate::cli::getopt::Flag;
+use crate::verbs::Vendor;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Meaning {
@@ -14,6 +15,10 @@ pub(super) enum Meaning {
     Size(Opt),
     /// Our option with this value, although the flag takes none.
     Sets(Opt, &'static str),
+    /// This vendor's GPU, by its number, or if true by its bus id.
+    Gpu(Vendor, bool),
+    /// That vendor's GPU is registered as a dma-buf.
+    Dmabuf(Vendor),
     /// These modify other flags, and have no option of ours.
     RateUnits,
     RateLimitType,
@@ -37,8 +42,8 @@ impl Meaning {
     fn takes_value(self) -> bool {
         match self {
             Same(option) => option.row().flag.takes_value,
-            Number(_) | Size(_) | RateUnits | RateLimitType => true,
-            Sets(..) | OutJson | Help | Version | Nothing => false,
+            Number(_) | Size(_) | Gpu(..) | RateUnits | RateLimitType => true,
+            Sets(..) | Dmabuf(_) | OutJson | Help | Version | Nothing => false,
             Ignored(takes_value, _) => takes_value,
         }
     }
@@ -90,6 +95,14 @@ pub(super) const FLAGS: &[(char, &str, Meaning)] = &[
     (NONE, "data_validation", Same(Opt::Verify)),
     (NONE, "perform_warm_up", Same(Opt::PerformWarmUp)),
     (NONE, "use_hugepages", Same(Opt::UseHugepages)),
+    (NONE, "use_cuda", Gpu(Vendor::Nvidia, false)),
+    (NONE, "use_cuda_bus_id", Gpu(Vendor::Nvidia, true)),
+    (NONE, "use_cuda_dmabuf", Dmabuf(Vendor::Nvidia)),
+    (NONE, "use_cuda_pcie_mapping", Same(Opt::GpuPcieMapping)),
+    (NONE, "use_rocm", Gpu(Vendor::Amd, false)),
+    (NONE, "use_rocm_dmabuf", Dmabuf(Vendor::Amd)),
+    (NONE, "mmap", Same(Opt::Mmap)),
+    (NONE, "mmap-offset", Number(Opt::MmapOffset)),
     (NONE, "disable_pcie_relaxed", Same(Opt::DisablePcieRelaxed)),
     (NONE, "use_old_post_send", Sets(Opt::PostCalls, "classic")),
     (NONE, "pin_cores", Same(Opt::Cpus)),
@@ -142,19 +155,22 @@ pub(super) fn for_getopt() -> Vec<Flag> {
 }
 
 /// What this toolkit lacks, and the flags that ask for it. A `*` stands for any ending.
-const LACKING: [(&str, &str); 10] = [
+const LACKING: [(&str, &str); 13] = [
     (
-        "accelerator memory",
-        "--use-cuda* --cuda-mem-type --use-rocm* --use-neuron* --use-mlu* --use-musa* --use-hl \
-         --use-opencl --opencl-platform-id --use-data-direct --gpu-touch --use-ib-dm-dmabuf",
+        "memory of other accelerators",
+        "--use-neuron* --use-mlu* --use-musa* --use-hl --use-opencl --opencl-platform-id \
+         --use-ib-dm-dmabuf",
     ),
+    ("Data Direct", "--use-data-direct"),
+    ("managed memory, or any on a GPU but the device's own", "--cuda-mem-type"),
+    ("kernels that run on a GPU", "--gpu-touch"),
     (
         "vendor extensions",
         "--log-dci-streams --log-active-dci-streams --aes-* --encrypt-* --sig-* --data-enc-* \
          --kek-* --credentials-* --use-ooo --no-enhanced-reorder --use-null-mr --unsolicited-write \
          --congest-type --ph --tph-mem --cpu-id --inline-recv --typical-pkt-size",
     ),
-    ("other kinds of memory", "--odp --mmap* --payload-file-path"),
+    ("other kinds of memory", "--odp --payload-file-path"),
     (
         "raw Ethernet",
         "--local-* --remote-* --tcp --vlan-* --flows* --promiscuous --raw-* \
@@ -175,6 +191,16 @@ pub(super) fn explain_unknown(typed: &str) -> Option<Failure> {
         let shortened = name.len() > 6 && flag.starts_with(&name);
         shortened || flag.strip_suffix('*').map_or(flag == name, |start| name.starts_with(start))
     };
+    let is_gpu_flag = |&(_, long, meaning): &(char, &str, Meaning)| {
+        matches!(meaning, Gpu(..) | Dmabuf(_) | Same(Opt::GpuPcieMapping))
+            && name.strip_prefix("--") == Some(&long.replace('_', "-"))
+    };
+    // Only under our own names are these unknown in full.
+    if FLAGS.iter().any(is_gpu_flag) {
+        return Some(Failure::usage(format!(
+            "{typed} is for perftest's names; here, use --gpu and --gpu-path"
+        )));
+    }
     let (what, _) = LACKING.iter().find(|(_, flags)| flags.split(' ').any(is_meant))?;
     Some(Failure::usage(format!(
         "{typed} is not supported: rdma-toolkit has no {what}; see rdma-toolkit-perftest(7)"

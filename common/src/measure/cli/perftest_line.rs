@@ -11,8 +11,9 @@ use super::start::Role;
 use super::tool::Tool;
 use crate::cli::getopt::{Flag, Syntax, Word};
 use crate::cli::help;
+use crate::host::gpu::{GpuChoice, PathChoice};
 use crate::measure::perftest::MEBIBYTES;
-use crate::verbs::{Op, Transport};
+use crate::verbs::{Op, Transport, Vendor};
 use crate::{Failure, Result, text};
 
 /// The flags that only modify others.
@@ -21,6 +22,11 @@ struct Modifiers {
     rate_units: Option<String>,
     rate_limit_type: Option<String>,
     writes_json: bool,
+    /// The vendors whose GPU was asked for, and those whose dma-buf was.
+    gpus: Vec<Vendor>,
+    dmabufs: Vec<Vendor>,
+    /// It outranks a GPU's number.
+    bus_id: Option<String>,
 }
 
 /// `ib_write_bw` for `rdma-writebw`.
@@ -38,6 +44,7 @@ pub(super) fn is_link(tool: Tool) -> bool {
 /// Reads perftest's flags. `-h` and `-V` print and end the process.
 pub(super) fn read(tool: Tool, arguments: &[String]) -> Result<Command> {
     let (mut given, modifiers) = translate(tool, arguments)?;
+    combine_gpu_flags(&mut given, &modifiers)?;
     combine(tool, &mut given, modifiers)?;
     drop_what_perftest_ignores(tool, &mut given);
     drop_what_has_no_effect(tool, &mut given);
@@ -79,6 +86,19 @@ fn translate(tool: Tool, arguments: &[String]) -> Result<(Given, Modifiers)> {
                 let expected = "expected bytes, perhaps with a capital K or M";
                 given.set(option, size(&value).ok_or_else(|| wrong(expected))?);
             }
+            Meaning::Gpu(vendor, false) => {
+                given
+                    .set(Opt::Gpu, number(&value).ok_or_else(|| wrong("expected a GPU's number"))?);
+                modifiers.gpus.push(vendor);
+            }
+            Meaning::Gpu(vendor, true) => {
+                if !matches!(value.parse(), Ok(GpuChoice::BusId(_))) {
+                    return Err(wrong("expected a bus id, such as 0000:1b:00.0"));
+                }
+                modifiers.bus_id = Some(value);
+                modifiers.gpus.push(vendor);
+            }
+            Meaning::Dmabuf(vendor) => modifiers.dmabufs.push(vendor),
             Meaning::RateUnits => modifiers.rate_units = Some(value),
             Meaning::RateLimitType => modifiers.rate_limit_type = Some(value),
             Meaning::OutJson => modifiers.writes_json = true,
@@ -107,6 +127,31 @@ fn number(text: &str) -> Option<u64> {
 fn size(text: &str) -> Option<u64> {
     let scaled = |suffix, unit| number(text.strip_suffix(suffix)?)?.checked_mul(unit);
     scaled('K', 1 << 10).or(scaled('M', 1 << 20)).or(number(text))
+}
+
+/// As in perftest, the memory is this end's alone, and without a flag for dma-buf it is peermem's.
+fn combine_gpu_flags(given: &mut Given, modifiers: &Modifiers) -> Result<()> {
+    let flag = |vendor| if vendor == Vendor::Nvidia { "--use_cuda" } else { "--use_rocm" };
+    let vendor = modifiers.gpus.first().copied();
+    if modifiers.gpus.iter().any(|&other| Some(other) != vendor) {
+        return Err(Failure::usage("--use_cuda and --use_rocm exclude each other; give one"));
+    }
+    if let Some(&other) = modifiers.dmabufs.iter().find(|&&other| Some(other) != vendor) {
+        return Err(Failure::usage(format!("{0}_dmabuf needs {0}", flag(other))));
+    }
+    if given.has(Opt::GpuPcieMapping) && !modifiers.dmabufs.contains(&Vendor::Nvidia) {
+        return Err(Failure::usage("--use_cuda_pcie_mapping needs --use_cuda_dmabuf"));
+    }
+    if let Some(bus_id) = &modifiers.bus_id {
+        given.set(Opt::Gpu, bus_id);
+    }
+    if let Some(vendor) = vendor {
+        given.set(Opt::GpuVendor, vendor);
+        let path =
+            if modifiers.dmabufs.is_empty() { PathChoice::Peermem } else { PathChoice::Dmabuf };
+        given.set(Opt::GpuPath, path);
+    }
+    Ok(())
 }
 
 /// The flags whose meaning depends on another.

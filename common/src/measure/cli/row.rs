@@ -18,6 +18,8 @@ pub(super) enum Need {
     CompletionForEachArrival,
     OneSize,
     RoomForMargins,
+    Gpu,
+    File,
     RecordFormat,
     PerftestFormat,
 }

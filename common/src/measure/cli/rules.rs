@@ -28,6 +28,14 @@ pub(super) fn check(command: &Command, spec: &TestSpec) -> Result<()> {
     Ok(())
 }
 
+/// `--peer-gpu` is a part of the test, so its row cannot say that only a client may give it.
+pub(super) fn check_listener(command: &Command) -> Result<()> {
+    match command.given.has(Opt::PeerGpu) {
+        true => Err(Failure::usage(format!("{} {}", Opt::PeerGpu, complaint(Need::Client)))),
+        false => Ok(()),
+    }
+}
+
 fn is_met(need: Need, Command { options, role, .. }: &Command, spec: &TestSpec) -> bool {
     match need {
         Need::Tcp(_) => role.listens() || matches!(role, Role::Session(Start::Connect { .. })),
@@ -43,6 +51,9 @@ fn is_met(need: Need, Command { options, role, .. }: &Command, spec: &TestSpec) 
         Need::RoomForMargins => {
             spec.margin.map(|margin| margin.saturating_mul(2)) < options.duration
         }
+        // A server may be asked for a GPU by its client.
+        Need::Gpu => role.listens() || spec.gpus.is_at_either_end(),
+        Need::File => options.mmap.is_some(),
         Need::RecordFormat => options.format != Some(Style::Perftest),
         Need::PerftestFormat => options.format == Some(Style::Perftest),
     }
@@ -64,6 +75,8 @@ fn complaint(need: Need) -> String {
         Need::CompletionForEachArrival => "needs --imm here, since a plain WRITE gives no event",
         Need::OneSize => "needs a single size",
         Need::RoomForMargins => "needs a --duration of more than twice it",
+        Need::Gpu => "needs --gpu or --peer-gpu",
+        Need::File => "needs --mmap",
         Need::RecordFormat => "does not apply to --format perftest",
         Need::PerftestFormat => "needs --format perftest",
     };

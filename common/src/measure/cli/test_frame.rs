@@ -45,9 +45,10 @@ impl TestExchange for OwnTest<'_> {
                 }
             }
         }
-        // A server's --no-check is a waiver of its own, which no client overrides.
+        // These speak for the server's own end, and no client overrides them.
+        let for_itself = [Opt::NoCheck, Opt::Gpu, Opt::GpuPath, Opt::GpuVendor];
         let overridden = sent(&self.command.given)
-            .filter(|own| own.0 != Opt::NoCheck && !clients.options.contains(own))
+            .filter(|own| !for_itself.contains(&own.0) && !clients.options.contains(own))
             .map(|(option, _)| option.to_string())
             .collect();
         Ok((to_spec(&Command::new(tool, clients)?)?, overridden))

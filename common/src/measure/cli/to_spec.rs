@@ -13,7 +13,7 @@ use super::tool::Tool;
 use crate::Result;
 use crate::connect::{PathRequest, RetryRequest};
 use crate::measure::spec::{BufferRequest, Direction, Length, Multicast, QueueRequest};
-use crate::measure::spec::{Sizes, TestSpec};
+use crate::measure::spec::{GpuRequest, Sizes, TestSpec};
 use crate::verbs::{MemoryKind, Transport};
 
 const TIME_FOR_ONE_SIZE: Duration = Duration::from_secs(1);
@@ -48,6 +48,7 @@ pub(super) fn to_spec(command: &Command) -> Result<Arc<TestSpec>> {
         option_not_for_iwarp: given.find(|row| !row.applies_on_iwarp).map(|row| row.flag.long),
         queues: queues(options),
         buffers: buffers(options),
+        gpus: gpus(options),
         path: path(*tool, options),
     };
     rules::check(command, &spec)?;
@@ -102,6 +103,17 @@ fn buffers(options: &Options) -> BufferRequest {
         kind: if options.use_hugepages { MemoryKind::HostHugePages } else { MemoryKind::Host },
         spread: options.buffer_size,
         allows_relaxed_ordering: !options.disable_pcie_relaxed,
+    }
+}
+
+fn gpus(options: &Options) -> GpuRequest {
+    let is_followed = options.gpu_vendor.is_none();
+    let followed = options.gpu.clone().filter(|_| is_followed);
+    GpuRequest {
+        client: options.gpu.clone().unwrap_or_default(),
+        server: options.peer_gpu.clone().or(followed).unwrap_or_default(),
+        names_server: options.peer_gpu.is_some(),
+        path: options.gpu_path.filter(|_| is_followed).unwrap_or_default(),
     }
 }
 

@@ -13,7 +13,7 @@ use super::start::Role;
 use super::test_frame::OwnTest;
 use super::to_spec::to_spec;
 use super::tool::Tool;
-use super::{output, own_line, perftest_line};
+use super::{output, own_line, perftest_line, rules};
 use crate::control::{DEFAULT_PORT, Greeting, Listener, Service};
 use crate::measure::engine;
 use crate::measure::perftest::{PerftestProtocol, Table};
@@ -21,12 +21,13 @@ use crate::measure::session::{self, NativeProtocol, Opened, PeerProtocol, Start}
 use crate::measure::spec::TestSpec;
 use crate::os::{self, Signals};
 use crate::supervise::{self, Supervisor};
-use crate::{Result, Status, cli, connect, text};
+use crate::{Result, Status, cli, connect, text, verbs};
 
 /// Runs `tool`, with perftest's command line if it was started under perftest's name for it.
 pub fn main(tool: Tool) -> ExitCode {
     os::obey_signals();
     text::set_program(tool.name);
+    verbs::prepare_scatter_switch();
     let read = if perftest_line::is_link(tool) { perftest_line::read } else { own_line::read };
     let command = cli::arguments().and_then(|arguments| read(tool, &arguments));
     command.and_then(start).unwrap_or_else(|failure| cli::finish(Err(failure)))
@@ -83,6 +84,7 @@ fn run_session(
 /// Serves one client and gives its status, or with `--serve` goes on until a signal comes.
 fn listen(command: &Command, table: Option<Table>) -> Result<ExitCode> {
     let (options, settings) = (&command.options, command.settings());
+    rules::check_listener(command)?;
     let choice = settings.port.clone();
     supervise::within_deadline(settings.timeout(), move || session::check_ports(&choice))
         .map_err(|failure| failure.during("finding a port"))?;

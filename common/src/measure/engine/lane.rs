@@ -9,9 +9,9 @@ use anyhow::Context;
 
 use super::placement;
 use super::qp_shape::QpShape;
-use crate::connect::create;
 use crate::connect::multicast::Membership;
 use crate::connect::pairing::Bond;
+use crate::connect::{Buffers, create};
 use crate::control::Side;
 use crate::host::Port;
 use crate::measure::spec::{LaneLayout, Layout, Plan, QpLayout};
@@ -79,10 +79,10 @@ pub(crate) fn allocate(
     plan: &Plan,
     layout: &Layout,
     (port, domain): (&Port, &Arc<Domain>),
-    shape: &QpShape,
+    (shape, buffers): (&QpShape, &Buffers),
     cpus: Option<&[usize]>,
 ) -> Result<Vec<Lane>> {
-    let builder = Builder { plan, layout, domain, shape };
+    let builder = Builder { plan, layout, domain, shape, buffers };
     let (allowed, places) = (os::affinity(), placement::cpus(cpus, port, layout.lanes.len()));
     let mut lanes = Vec::new();
     for ((number, layout), cpus) in (0..).zip(&layout.lanes).zip(places) {
@@ -98,6 +98,7 @@ struct Builder<'a> {
     layout: &'a Layout,
     domain: &'a Arc<Domain>,
     shape: &'a QpShape,
+    buffers: &'a Buffers,
 }
 
 impl Builder<'_> {
@@ -154,8 +155,7 @@ impl Builder<'_> {
             return Ok(None);
         }
         let access = if self.plan.uses_relaxed_ordering() { access.relaxed() } else { access };
-        let (kind, need) = (self.plan.spec.buffers.kind, self.layout.buffer_bytes());
-        create::memory(self.domain, kind, bytes, access, need).map(Some)
+        self.buffers.make(self.domain, bytes, access, self.layout.buffer_bytes()).map(Some)
     }
 
     fn channel(&self) -> Result<Arc<Channel>> {

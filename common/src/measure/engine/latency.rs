@@ -38,7 +38,7 @@ pub(super) fn run(worker: &mut Worker, job: &Job<'_>) -> Result<()> {
 }
 
 fn numbering(plan: &Plan) -> Numbering {
-    if plan.spec.may_lose_messages() && plan.spec.verify {
+    if plan.numbers_by_immediate() {
         Numbering::Immediate
     } else if plan.watches_memory() || plan.gives_up_on_answers() {
         Numbering::LastByte

@@ -23,6 +23,7 @@ pub(super) struct Payload {
     op: Op,
     verify: bool,
     immediate: bool,
+    is_numbered: bool,
     requests_per_message: usize,
     source: Arc<Memory>,
     source_bytes: usize,
@@ -48,6 +49,7 @@ impl Payload {
             op: plan.spec.op,
             verify: plan.spec.verify,
             immediate: plan.immediate,
+            is_numbered: plan.numbers_by_immediate(),
             requests_per_message: plan.requests_per_message() as usize,
             source: source.clone(),
             source_bytes: lane.layout.source_bytes,
@@ -70,7 +72,7 @@ impl Payload {
 
     /// Whether requests need [`Self::prepare`] before each post.
     pub(super) fn varies(&self) -> bool {
-        self.verify || self.addressed || self.spread
+        self.verify || self.addressed || self.spread || self.is_numbered
     }
 
     /// Whether completions need [`Self::check`].
@@ -121,6 +123,8 @@ impl Payload {
                     Op::Write | Op::Read => batch.set_remote(index, remote),
                     op => batch.set_atomic(index, remote, (op == Op::FetchAdd).into(), 0),
                 }
+            } else if let Some(label) = self.label {
+                batch.set_immediate(index, label);
             }
         }
     }

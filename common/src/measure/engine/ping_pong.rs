@@ -18,7 +18,7 @@ pub(super) enum ArrivalSignal {
 pub(super) enum Numbering {
     None,
     LastByte,
-    /// Every byte is being verified, so none is free.
+    /// Every byte is being verified, or lies on a GPU.
     Immediate,
 }
 

@@ -121,7 +121,7 @@ impl QpShape {
 
 fn wanted_inline(plan: &Plan) -> u32 {
     // The provider copies inline data with the CPU.
-    if !plan.spec.op.carries_payload() || !plan.spec.buffers.kind.is_cpu_accessible() {
+    if !plan.spec.op.carries_payload() || plan.spec.gpus.is_at(plan.side) {
         return 0;
     }
     let automatic = plan.sizes.iter().copied().filter(|&size| size <= AUTOMATIC_INLINE).max();

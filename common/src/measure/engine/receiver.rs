@@ -45,7 +45,7 @@ pub(super) struct Receiver {
     pub(super) length: u32,
     /// The messages of this burst.
     pub(super) arrived: u64,
-    /// The immediate data of the last verified message.
+    /// The immediate data of the last message that was verified or numbered.
     pub(super) label: u32,
 }
 
@@ -95,7 +95,7 @@ impl Receiver {
             slot_bytes,
             lead: plan.lead(),
             slots: (plan.spec.verify || plan.spec.buffers.spread.is_some()).then_some(slots),
-            plain: lane.srq.is_none() && check.is_none(),
+            plain: lane.srq.is_none() && check.is_none() && !plan.numbers_by_immediate(),
             check,
             may_lose: plan.spec.may_lose_messages(),
             length: 0,
@@ -287,7 +287,12 @@ impl Receiver {
     }
 
     fn verify(&mut self, completion: &Completion, slot: usize) -> Result<()> {
-        let Some(check) = &mut self.check else { return Ok(()) };
+        let Some(check) = &mut self.check else {
+            if self.may_lose {
+                self.label = completion.immediate().unwrap_or(0);
+            }
+            return Ok(());
+        };
         let found = check.queues.binary_search_by_key(&completion.qp_number(), |queue| queue.0);
         let (_, stream, next) =
             &mut check.queues[found.map_err(|_| unsound(Fault::Unknown, completion.id()))?];

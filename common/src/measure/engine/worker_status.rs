@@ -11,7 +11,7 @@ use anyhow::Context;
 
 use crate::os::Waker;
 use crate::supervise::ThreadProgress;
-use crate::verbs::CallMarker;
+use crate::verbs::{CallMarker, call_under_way};
 
 const STOP: u8 = 1;
 const REPORT: u8 = 2;
@@ -175,7 +175,8 @@ impl WorkerStatus {
         let (posted, completed, arrived) =
             (self.posted.load(Relaxed), self.completed(), self.arrived());
         let counts = format!("{posted} posted, {completed} completed, {arrived} received");
-        match (self.report.get(), self.call.current()) {
+        // A loop does not put its copies to and from a GPU on its own marker.
+        match (self.report.get(), call_under_way().or_else(|| self.call.current())) {
             (Some(HaltReport { queues, last_poll: Some(found) }), _) if stalled => {
                 vec![format!("{counts}; {queues}"), found.finding.clone()]
             }

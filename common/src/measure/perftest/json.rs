@@ -8,7 +8,15 @@ use super::preamble::{settings, title};
 use crate::measure::report::Measurement;
 use crate::record::{Value, render};
 use crate::text::join;
+use crate::verbs::Vendor;
 use crate::{Failure, Result};
+
+fn device_key(vendor: Vendor) -> &'static str {
+    match vendor {
+        Vendor::Nvidia => "cuda_device",
+        Vendor::Amd => "rocm_device",
+    }
+}
 
 /// Like perftest's from 6.20 on: a member a line, and only the latest row.
 pub(super) fn write(
@@ -25,7 +33,10 @@ pub(super) fn write(
     };
     let (test, settings) =
         (title(measurement.context.plan).replace(' ', "_"), settings(measurement));
+    let gpu =
+        measurement.context.gpu.as_ref().map(|gpu| (device_key(gpu.vendor), gpu.index.to_string()));
     let info = settings.iter().map(|(_, key, value)| (*key, value.as_str()));
+    let info = info.chain(gpu.as_ref().map(|(key, index)| (*key, index.as_str())));
     let results = results.iter().map(|(key, value)| (*key, value.as_str()));
     let text = format!(
         "{{\n\"test_info\": {{\n{}\n}},\n\"results\": {{\n{}\n}}\n}}\n",

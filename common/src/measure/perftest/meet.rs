@@ -13,7 +13,7 @@ use crate::connect::{AddressEntry, Path, PathRequest, Place, PortEntry, PortTabl
 use crate::control::{Channel, Side};
 use crate::host::preference;
 use crate::measure::session::Settings;
-use crate::measure::spec::{Direction, Length, Sizes, TestSpec};
+use crate::measure::spec::{Direction, GpuRequest, Length, Sizes, TestSpec};
 use crate::supervise::Supervisor;
 use crate::verbs::{GidKind, Link};
 use crate::{Failure, Result};
@@ -51,12 +51,18 @@ pub(super) fn open(
 ) -> Result<Opening> {
     let (side, choice) = (wire.side, &settings.port);
     let hundredths = (version.parse().unwrap_or(0.0) * 100.0_f64).round() as u32;
+    let own_gpu = settings.memory.gpu.clone().unwrap_or_default();
+    let follows = side == Side::Client && spec.gpus.is_at(Side::Server);
     support::check(&spec, settings, side, hundredths)?;
+    let spec = spec.with_gpus(GpuRequest::only_at(side, own_gpu))?;
+    if follows {
+        supervisor.warn("--gpu holds for this end only: a perftest chooses its own memory");
+    }
     let ports = choice.ports(None)?;
     let own = choice.table(&ports, false, wire.channel.route);
     let port_place = choose_port(&own)?;
     let port = &own.ports[port_place];
-    supervisor.activity.set_note(format_args!(
+    supervisor.activity.add_note(format_args!(
         "the far end is perftest {version}, which is not told the test; this end runs {}",
         summary(&spec)
     ));

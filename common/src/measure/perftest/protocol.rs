@@ -10,9 +10,10 @@ use super::pauses::{self, SLEEPS};
 use super::wire::Wire;
 use super::{support, units};
 use crate::connect::pairing::{self, Counterpart};
-use crate::connect::{ChosenPath, Path};
+use crate::connect::{Buffers, ChosenPath, Path};
 use crate::control::{Channel, Side};
 use crate::measure::engine::{Lane, PeerLane, QpShape, QueueSettings};
+use crate::measure::report::GpuInUse;
 use crate::measure::session::{Agreement, BurstMonitor, PeerProtocol, Publisher, Settings};
 use crate::measure::spec::{Burst, Plan, TestSpec, stride};
 use crate::supervise::Supervisor;
@@ -127,6 +128,15 @@ impl PeerProtocol for PerftestProtocol<'_> {
         let abilities = support::abilities(spec, path.side, *page);
         let (plan, layout) = Agreement::plan_on(path, spec, abilities, self.max_memory)?;
         Ok(Agreement { plan, layout, chosen: ChosenPath::untried(path.clone())? })
+    }
+
+    fn prove_memory(
+        &mut self,
+        _: &Agreement,
+        _: &Buffers,
+        _: Option<&GpuInUse>,
+    ) -> Result<Option<GpuInUse>> {
+        Ok(None)
     }
 
     fn prove_shape(&mut self, agreement: &Agreement, shape: QpShape) -> Result<QpShape> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::control::Side;
+use crate::host::gpu::GpuChoice;
 use crate::measure::session::Settings;
 use crate::measure::spec::{Length, PeerAbilities, Sizes, TestSpec};
 use crate::verbs::Op;
@@ -41,6 +42,13 @@ pub(super) fn check(spec: &TestSpec, settings: &Settings, side: Side, version: u
         return Err(Failure::could_not_start("that release speaks an older protocol")
             .remedy("use perftest 5.70 or later there (Debian 12 has 6.06), or rdma-toolkit"));
     }
+    let is_on_gpu = settings.memory.gpu.as_ref().is_some_and(|gpu| *gpu != GpuChoice::None);
+    if is_on_gpu && spec.op == Op::Write && spec.is_latency && !spec.asks_for_immediate {
+        return Err(Failure::usage(
+            "--gpu needs --imm here, since the CPU cannot watch GPU memory",
+        )
+        .remedy("give both ends --write_with_imm, or run rdma-toolkit on both"));
+    }
     let (both_ways, is_sweep) = (spec.is_bidirectional(), spec.sizes == Sizes::Sweep);
     let is_seen = spec.uses_receives_with(spec.asks_for_immediate) || spec.is_ping_pong();
     // Only an end that sees all the traffic as it goes can cut it into intervals.
@@ -53,6 +61,7 @@ pub(super) fn check(spec: &TestSpec, settings: &Settings, side: Side, version: u
         ("--buffer-size", spec.buffers.spread.is_some()),
         ("--peer-dev", settings.peer_device.is_some()),
         ("--peer-gid-index", settings.peer_gid_index.is_some()),
+        ("--peer-gpu", spec.gpus.names_server),
         ("--imm", spec.asks_for_immediate && version <= WITHOUT_IMMEDIATES),
         ("--size with several sizes", spec.sizes.are_several() && !is_sweep),
         ("--all with --duration", is_sweep && duration(spec).is_some()),

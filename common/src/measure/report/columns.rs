@@ -47,7 +47,7 @@ const LATENCY: [Column; 12] = [
     Column::text("trip", 0, "half or whole: how much of a round trip the figures are"),
 ];
 
-const TRAILING: [Column; 40] = [
+const TRAILING: [Column; 46] = [
     Column::number("lost", 0, "messages that never arrived, on UC and UD"),
     Column::number("at_s", 7, "with --interval, the seconds from the start to the interval's end"),
     Column::text("time", 0, "when the record was made, in UTC"),
@@ -88,6 +88,12 @@ const TRAILING: [Column; 40] = [
     Column::number("peer_congestion", 0, "the same for the far port"),
     Column::number("link_gbps", 0, "this port's data rate"),
     Column::number("peer_link_gbps", 0, "the far port's"),
+    Column::text("gpu", 0, "the bus id of the GPU that holds this end's buffers"),
+    Column::text("gpu_path", 0, "dmabuf or peermem; host for an integrated GPU's memory"),
+    Column::text("gpu_distance", 0, "from this end's port to that GPU: PIX, PXB, PHB, NODE or SYS"),
+    Column::text("peer_gpu", 0, "the same for the far end"),
+    Column::text("peer_gpu_path", 0, "the same for the far end"),
+    Column::text("peer_gpu_distance", 0, "the same for the far end"),
 ];
 
 pub(crate) fn all_columns(latency: bool) -> Vec<Column> {

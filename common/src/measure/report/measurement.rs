@@ -2,8 +2,10 @@
 
 use crate::connect::Path;
 use crate::control::Side;
+use crate::host::Distance;
 use crate::measure::engine::{Histogram, QueueSettings, Sample};
 use crate::measure::spec::{LongPath, Plan};
+use crate::verbs::{GpuPath, Vendor};
 use crate::{Failure, Result};
 
 /// The path's settings as the queue pair reports them; unknown where it reports none.
@@ -16,6 +18,16 @@ pub(crate) struct InForce {
     pub(crate) qp_numbers: Vec<(u32, u32)>,
 }
 
+/// The GPU that holds one end's buffers.
+pub(crate) struct GpuInUse {
+    pub(crate) vendor: Vendor,
+    pub(crate) index: u32,
+    pub(crate) bus_id: String,
+    pub(crate) path: GpuPath,
+    /// From that end's port.
+    pub(crate) distance: Option<Distance>,
+}
+
 /// What stays the same for a whole run.
 pub(crate) struct RunContext<'a> {
     pub(crate) plan: &'a Plan,
@@ -24,6 +36,8 @@ pub(crate) struct RunContext<'a> {
     pub(crate) in_force: InForce,
     pub(crate) host: String,
     pub(crate) peer_host: &'a str,
+    pub(crate) gpu: Option<GpuInUse>,
+    pub(crate) peer_gpu: Option<GpuInUse>,
 }
 
 pub(crate) struct Measurement<'a> {

@@ -9,5 +9,5 @@ mod measurement;
 mod records;
 
 pub(super) use columns::{all_columns, default_columns};
-pub(super) use measurement::{InForce, Measurement, RunContext};
+pub(super) use measurement::{GpuInUse, InForce, Measurement, RunContext};
 pub(super) use records::records;

@@ -12,7 +12,7 @@ use crate::record::{Record, Value};
 fn outline(measurement: &Measurement<'_>) -> Record {
     let record = with_ends(Record::default(), measurement.context);
     let record = with_test(record, measurement.context).with("bytes", measurement.size);
-    with_queues(record, &measurement.queues)
+    with_queues(with_gpus(record, measurement.context), &measurement.queues)
 }
 
 /// One record, or for a histogram one for each bucket. They are dated `now`.
@@ -44,6 +44,18 @@ fn with_ends(
         .with("link", Value::text(path.limits.link))
         .with("link_gbps", path.port.attributes.gbps)
         .with("peer_link_gbps", path.peer_port.gbps)
+}
+
+fn with_gpus(mut record: Record, context: &RunContext<'_>) -> Record {
+    for (name, gpu) in [("gpu", &context.gpu), ("peer_gpu", &context.peer_gpu)] {
+        if let Some(gpu) = gpu {
+            record = record
+                .with(name, gpu.bus_id.as_str())
+                .with(format!("{name}_path"), Value::text(gpu.path))
+                .with(format!("{name}_distance"), gpu.distance.map(Value::text));
+        }
+    }
+    record
 }
 
 fn with_test(record: Record, RunContext { plan, path, in_force, .. }: &RunContext<'_>) -> Record {

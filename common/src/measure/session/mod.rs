@@ -6,6 +6,7 @@
 
 mod arrivals;
 mod burst;
+mod memory;
 mod monitor;
 mod native;
 mod open;
@@ -24,4 +25,4 @@ pub(super) use output::{Output, Results};
 pub(super) use protocol::{Agreement, PeerProtocol};
 pub(super) use publisher::Publisher;
 pub(super) use sequence::run;
-pub(super) use settings::{Settings, Start};
+pub(super) use settings::{MemorySettings, Settings, Start};

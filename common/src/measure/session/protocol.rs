@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::monitor::BurstMonitor;
 use super::publisher::Publisher;
 use crate::Result;
-use crate::connect::{ChosenPath, Path, pairing};
+use crate::connect::{Buffers, ChosenPath, Path, pairing};
 use crate::measure::engine::{Lane, QpShape, QueueSettings};
+use crate::measure::report::GpuInUse;
 use crate::measure::spec::{Burst, Layout, PeerAbilities, Plan, Spacing, TestSpec};
 use crate::verbs::AddressHandle;
 
@@ -56,6 +57,15 @@ impl Agreement {
 pub(crate) trait PeerProtocol {
     /// By its end the peer's host is known to the supervisor.
     fn agree(&mut self) -> Result<Agreement>;
+
+    /// Sees that messages leave and reach any GPU, if the peer joins in trials. `gpu` is this end's,
+    /// and it gives the peer's.
+    fn prove_memory(
+        &mut self,
+        agreement: &Agreement,
+        buffers: &Buffers,
+        gpu: Option<&GpuInUse>,
+    ) -> Result<Option<GpuInUse>>;
 
     /// As much of `shape` as was seen to work, if the peer joins in trials.
     fn prove_shape(&mut self, agreement: &Agreement, shape: QpShape) -> Result<QpShape>;

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::burst::BurstRunner;
+use super::memory::{self, Placed};
 use super::output::Results;
 use super::protocol::{Agreement, PeerProtocol};
 use super::read_back::read_back;
 use super::settings::Settings;
+use crate::connect::Buffers;
 use crate::control::{Launched, Side};
 use crate::host::diagnose;
 use crate::measure::engine::{self, Engine, Lane, QpShape};
@@ -42,7 +44,9 @@ fn measure(
 ) -> Result<Status> {
     let mut agreement = protocol.agree()?;
     warn_of_the_path(supervisor, &agreement);
-    let mut lanes = make_lanes(supervisor, settings, &mut *protocol, &agreement)?;
+    let Placed { buffers, gpu, peer_gpu } =
+        memory::place(supervisor, settings, &mut *protocol, &agreement)?;
+    let mut lanes = make_lanes(supervisor, settings, &mut *protocol, &agreement, &buffers)?;
     supervisor.activity.step("connecting the queue pairs");
     let path = protocol.connect(&agreement, &mut lanes)?;
     let Agreement { plan, layout, chosen } = &mut agreement;
@@ -53,6 +57,8 @@ fn measure(
         long_path: LongPath::new(plan, chosen.least_round_trip),
         host: os::hostname(),
         peer_host: supervisor.peer.host().unwrap_or_default(),
+        gpu,
+        peer_gpu,
     };
     if let Some(warning) = caveats::smaller_mtu(&context) {
         supervisor.warn(warning);
@@ -123,6 +129,7 @@ fn make_lanes(
     settings: &Settings,
     protocol: &mut dyn PeerProtocol,
     agreement: &Agreement,
+    buffers: &Buffers,
 ) -> Result<Vec<Lane>> {
     const STEP: &str = "making the queues";
     let Agreement { plan, layout, chosen } = agreement;
@@ -140,7 +147,7 @@ fn make_lanes(
     supervisor.device_events.watch(&chosen.path.port)?;
     supervisor.activity.step(STEP);
     let device = (&chosen.path.port, &chosen.domain);
-    engine::allocate(plan, layout, device, &shape, settings.cpus.as_deref())
+    engine::allocate(plan, layout, device, (&shape, buffers), settings.cpus.as_deref())
 }
 
 fn run_bursts(

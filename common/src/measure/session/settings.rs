@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use crate::connect::PortChoice;
 use crate::control::Greeting;
+use crate::host::gpu::{GpuChoice, PathChoice};
+use crate::verbs::Vendor;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_MAX_MEMORY: u64 = 4 << 30;
@@ -28,6 +30,18 @@ pub(crate) enum Start {
     Relayed(RawFd),
 }
 
+/// What this end was told of the memory for its own buffers.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct MemorySettings {
+    pub(crate) gpu: Option<GpuChoice>,
+    pub(crate) gpu_path: Option<PathChoice>,
+    pub(crate) gpu_vendor: Option<Vendor>,
+    /// Whether a dma-buf is mapped through BAR1, where the platform has another way too.
+    pub(crate) maps_through_pcie: bool,
+    /// A file to map, and the offset to begin at.
+    pub(crate) file: Option<(String, u64)>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub(crate) tool_name: &'static str,
@@ -36,6 +50,7 @@ pub(crate) struct Settings {
     pub(crate) peer_device: Option<String>,
     pub(crate) peer_gid_index: Option<u8>,
     pub(crate) cpus: Option<Vec<usize>>,
+    pub(crate) memory: MemorySettings,
     /// Unless these were given, a server may take the client's.
     pub(crate) max_memory: Option<u64>,
     pub(crate) timeout: Option<Duration>,

@@ -4,10 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::gpus::GpuRequest;
 use super::sizing::stride;
 use super::test::{Length, PostCalls, Sizes, TestSpec};
+use crate::control::Side;
 use crate::text::join;
-use crate::verbs::{Op, Transport};
+use crate::verbs::{MemoryKind, Op, Transport};
 use crate::{Failure, Result};
 
 const LARGEST_MTU: u32 = 4096;
@@ -25,8 +27,30 @@ impl TestSpec {
             check_credits(&self)?;
         }
         check_amounts(&self)?;
+        check_gpus(&self)?;
         Ok(Arc::new(self))
     }
+
+    /// The same test, with the GPUs that the two ends have settled on.
+    pub(crate) fn with_gpus(&self, gpus: GpuRequest) -> Result<Arc<Self>> {
+        Self { gpus, ..self.clone() }.checked()
+    }
+}
+
+fn check_gpus(spec: &TestSpec) -> Result<()> {
+    let (ends, inline) = ([Side::Client, Side::Server], spec.queues.inline.unwrap_or(0));
+    let sends_from_gpu = ends.iter().any(|&side| spec.gpus.is_at(side) && spec.sends_from(side));
+    require(
+        inline == 0 || !sends_from_gpu,
+        format_args!(
+            "--inline-size {inline} cannot work with --gpu: the CPU copies inline data, \
+             and cannot read GPU memory"
+        ),
+    )?;
+    require(
+        spec.buffers.kind == MemoryKind::Host || !ends.iter().all(|&side| spec.gpus.is_at(side)),
+        "--use-hugepages has no effect here: both ends' buffers are on GPUs",
+    )
 }
 
 fn check_transport(spec: &TestSpec) -> Result<()> {

@@ -6,6 +6,7 @@
 //! function of the one before, which is how both ends come to the same without sending any of it.
 
 mod check;
+mod gpus;
 mod layout;
 mod peer;
 mod plan;
@@ -13,6 +14,7 @@ mod sizing;
 mod test;
 mod timing;
 
+pub(super) use gpus::GpuRequest;
 pub(super) use layout::{Batching, LaneLayout, Layout, QpLayout};
 pub(super) use peer::PeerAbilities;
 pub(super) use plan::{Amount, Burst, Plan};

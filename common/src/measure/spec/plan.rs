@@ -192,6 +192,11 @@ impl Plan {
         self.spec.may_lose_messages() && self.peer.echoes_numbers
     }
 
+    /// Whether each message of a ping-pong has its number as its immediate data.
+    pub(crate) fn numbers_by_immediate(&self) -> bool {
+        self.spec.is_latency && self.gives_up_on_answers() && self.spec.has_no_free_byte()
+    }
+
     /// The round trips before the timing begins. A peer that does not keep in step may join in
     /// long after this end is ready.
     pub(crate) fn untimed_round_trips(&self) -> u64 {
@@ -285,6 +290,11 @@ fn check_for_iwarp(spec: &TestSpec, immediate: bool) -> Result<()> {
         let cause = format!("--{option} has no effect on iWARP, where TCP carries the messages");
         return Err(Failure::could_not_start(cause).remedy("leave it out"));
     }
+    require(
+        !immediate || spec.asks_for_immediate,
+        "--gpu: only immediate data shows a WRITE into GPU memory, and iWARP has none".into(),
+        "use rdma-sendlat",
+    )?;
     require(!immediate, "--imm: iWARP has no immediate data".into(), "leave it out")
 }
 

@@ -5,6 +5,7 @@
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
+use super::gpus::GpuRequest;
 use crate::connect::PathRequest;
 use crate::control::Side;
 use crate::verbs::{MemoryKind, Op, Transport};
@@ -133,6 +134,7 @@ pub(crate) struct TestSpec {
     pub(crate) option_not_for_iwarp: Option<&'static str>,
     pub(crate) queues: QueueRequest,
     pub(crate) buffers: BufferRequest,
+    pub(crate) gpus: GpuRequest,
     pub(crate) path: PathRequest,
 }
 
@@ -187,13 +189,18 @@ impl TestSpec {
         self.multicast.map_or(1, |multicast| multicast.members.into())
     }
 
+    /// Whether a message that needs a number cannot carry it in its last byte.
+    pub(crate) fn has_no_free_byte(&self) -> bool {
+        self.verify || (self.is_latency && self.gpus.is_at_either_end())
+    }
+
     /// Whether messages should carry immediate data, given that the peer understands why.
     pub(super) fn wants_immediate(&self) -> bool {
         let is_write = self.op == Op::Write;
         // Where messages may be lost, it lets a WRITE be counted, and any message be named.
         let counts_or_names =
-            self.may_lose_messages() && (self.verify || (is_write && !self.is_latency));
-        let can_watch_a_byte = self.transport.is_ordered() && self.buffers.kind.is_cpu_accessible();
+            self.may_lose_messages() && (self.has_no_free_byte() || (is_write && !self.is_latency));
+        let can_watch_a_byte = self.transport.is_ordered() && !self.gpus.is_at_either_end();
         let shows_arrival = is_write && self.is_latency && !can_watch_a_byte;
         self.asks_for_immediate || counts_or_names || shows_arrival
     }
@@ -252,6 +259,7 @@ impl TestSpec {
                 spread: None,
                 allows_relaxed_ordering: true,
             },
+            gpus: GpuRequest::default(),
             path: PathRequest::default(),
         }
     }

@@ -9,9 +9,9 @@ use crate::measure::engine::{Histogram, QueueSettings, Sample};
 use crate::measure::spec::{Amount, Burst};
 
 /// The kinds of frame that this protocol reads, besides those of `connect` and `supervise`.
-pub(crate) const FRAME_KINDS: [&str; 12] = [
-    "test", "list", "inline", "target", "group", "lane", "burst", "ready", "go", "sent", "buckets",
-    "sample",
+pub(crate) const FRAME_KINDS: [&str; 13] = [
+    "test", "gpu", "list", "inline", "target", "group", "lane", "burst", "ready", "go", "sent",
+    "buckets", "sample",
 ];
 
 /// Keeps a frame of buckets inside a line.

@@ -8,7 +8,7 @@ use crate::connect::{PortTable, Tables};
 use crate::control::{Frame, Side};
 use crate::host::Port;
 use crate::measure::session::settings::Settings;
-use crate::measure::spec::TestSpec;
+use crate::measure::spec::{GpuRequest, TestSpec};
 use crate::supervise::{PeerLink, Supervisor};
 use crate::{Failure, Result, Status, os};
 
@@ -79,13 +79,16 @@ pub(super) fn meet_server(
         .with("timeout-ms", settings.timeout().as_millis())
         .with_some("max-memory", settings.max_memory)
         .with_some("device", device)
-        .with_some("gid-index", gid_index);
+        .with_some("gid-index", gid_index)
+        .with("knows-gpus", true);
     let own = settings.port.table(&ports, spec.path.rdma_cm, route);
     peer.send(&frame);
     peer.send(&test_frame);
     own.send(peer);
     let answer = hear_hello(peer)?;
     let (sends_trials, peer_tries_lists) = (answer.get("check")?, tries_lists(&answer)?);
+    let server = answer.optional("gpu")?.unwrap_or_default();
+    let spec = spec.with_gpus(GpuRequest { server, ..spec.gpus.clone() })?;
     if sends_trials && spec.waives_trials {
         supervisor.warn(
             "the server checks the path all the same: \
@@ -121,6 +124,7 @@ pub(super) fn meet_client(
     };
     let read = test.read_test(&peer.expect("test")?);
     let (spec, overridden) = read.map_err(|failure| failure.with_status(Status::CouldNotStart))?;
+    let spec = settle_gpus(settings, &spec, &frame)?;
     if !overridden.is_empty() {
         let options = overridden.join(", ");
         supervisor.warn(format_args!("the client describes the test, and overrides {options}"));
@@ -130,7 +134,8 @@ pub(super) fn meet_client(
     let ports = settings.port.ports(frame.text("device"))?;
     let own = PortTable::of(&ports, spec.path.rdma_cm, gid_index, route);
     let sends_trials = sends_trials(settings, &spec);
-    peer.send(&hello(settings).with("check", sends_trials));
+    let gpu = spec.gpus.is_at(Side::Server).then_some(&spec.gpus.server);
+    peer.send(&hello(settings).with("check", sends_trials).with_some("gpu", gpu));
     own.send(peer);
     let tables = Tables { side: Side::Server, ports, own, peer: peer_table };
     Ok(Handshake { spec, tables, sends_trials, peer_tries_lists: tries_lists(&frame)?, max_memory })
@@ -143,6 +148,16 @@ fn check_tool(settings: &Settings, hello: &Frame) -> Result<()> {
     }
     let cause = format!("the wrong tool: the server is {own}, and the client is {theirs:.64}");
     Err(Failure::could_not_start(cause).remedy("run the same tool on both ends"))
+}
+
+/// The client's test, with the server's own choice of a GPU.
+fn settle_gpus(settings: &Settings, spec: &TestSpec, hello: &Frame) -> Result<Arc<TestSpec>> {
+    let gpus = spec.gpus.at_server(settings.memory.gpu.as_ref(), settings.is_the_clients_own)?;
+    if gpus.is_at(Side::Server) && hello.text("knows-gpus").is_none() {
+        return Err(Failure::could_not_start("the client's release cannot do the server's --gpu")
+            .remedy("leave the option out, or install the same release on both ends"));
+    }
+    spec.with_gpus(gpus).map_err(|failure| failure.with_status(Status::CouldNotStart))
 }
 
 fn gid_index(own: Option<u8>, asked: Option<u8>) -> Result<Option<u8>> {

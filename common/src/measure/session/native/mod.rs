@@ -5,6 +5,7 @@
 
 mod follow;
 mod frames;
+mod gpu;
 mod hello;
 mod inline;
 mod lanes;

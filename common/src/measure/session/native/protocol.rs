@@ -1,11 +1,12 @@
 //! Another of our own tools as the session's peer.
 
 use super::hello::{self, Handshake, TestExchange};
-use super::{follow, frames, inline, lanes, lists};
-use crate::connect::{Path, PathSearch};
+use super::{follow, frames, gpu, inline, lanes, lists};
+use crate::connect::{Buffers, Path, PathSearch};
 use crate::control::{Channel, Frame, Side};
 use crate::host::Port;
 use crate::measure::engine::{Lane, QpShape, QueueSettings};
+use crate::measure::report::GpuInUse;
 use crate::measure::session::monitor::BurstMonitor;
 use crate::measure::session::protocol::{Agreement, PeerProtocol};
 use crate::measure::session::publisher::Publisher;
@@ -64,6 +65,23 @@ impl PeerProtocol for NativeProtocol<'_> {
         }
         let (plan, layout) = self.plan_on(&chosen.path)?;
         Ok(Agreement { plan, layout, chosen })
+    }
+
+    fn prove_memory(
+        &mut self,
+        agreement: &Agreement,
+        buffers: &Buffers,
+        own: Option<&GpuInUse>,
+    ) -> Result<Option<GpuInUse>> {
+        if !agreement.plan.spec.gpus.is_at_either_end() {
+            return Ok(None);
+        }
+        self.supervisor.activity.step("checking GPU memory");
+        let theirs = gpu::swap_names(&self.supervisor.peer, own)?;
+        if self.handshake.sends_trials {
+            gpu::prove(self.supervisor, agreement, buffers)?;
+        }
+        Ok(theirs)
     }
 
     fn prove_shape(&mut self, agreement: &Agreement, shape: QpShape) -> Result<QpShape> {
