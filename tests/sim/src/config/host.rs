@@ -5,6 +5,7 @@ use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_INIT};
 use super::counter_names::CounterNames;
 use super::faults::{Fault, Faults};
 use super::gpu::{Gpu, PciPath, Platform};
+use super::leaf::Leaf;
 use super::port::{MAX_HOSTS, Port, Rate};
 use super::provider::Provider;
 
@@ -40,6 +41,8 @@ pub(crate) struct Host {
     pub platform: Platform,
     /// Other hosts, to which this one sends no faster than a rate.
     pub slow_peers: Vec<(u32, Rate)>,
+    /// The leaf switches of the whole fabric.
+    pub leaves: Vec<Leaf>,
     pub has_kernel_support: bool,
     pub has_rdma_cm: bool,
     /// A provider knows the devices.
@@ -95,6 +98,7 @@ impl Host {
             gpus: Vec::new(),
             platform: Platform::default(),
             slow_peers: Vec::new(),
+            leaves: Vec::new(),
             has_kernel_support: true,
             has_rdma_cm: true,
             has_provider: true,

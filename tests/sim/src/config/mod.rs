@@ -5,6 +5,7 @@ mod faults;
 mod gpu;
 mod host;
 mod keys;
+mod leaf;
 mod port;
 mod profile;
 mod provider;

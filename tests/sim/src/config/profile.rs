@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::gpu::Gpu;
 use super::host::{self, Device, Host};
 use super::keys::{set_device, set_port};
+use super::leaf;
 use super::port::{GID_TABLE_LENGTH, Gid, GidType, MAX_PORTS, PODS, Port};
 use super::values::{Outcome, below, file_name, known, number, one_of, pairs, rate, yes_or_no};
 
@@ -73,6 +74,7 @@ fn statement(host: &mut Host, words: &[&str]) -> Outcome {
         ["gpu", path, ref settings @ ..] => Gpu::new(path, settings).map(|gpu| host.gpus.push(gpu)),
         ["set", ref settings @ ..] => set(host, settings),
         ["pair", one, other, limit] => add_pair(host, one, other, limit),
+        ["leaf", ref settings @ ..] => leaf::add(&mut host.leaves, settings),
         ["device"] => Err("expected device NAME [KEY=VALUE...]".into()),
         ["gpu"] => Err("expected gpu PATH [KEY=VALUE...]".into()),
         ["gid", ..] => Err("expected gid INDEX v1|v2 ADDRESS".into()),
@@ -236,6 +238,8 @@ fn a_bad_profile_is_named() {
         ("device ../x; port", "'../x' cannot be a name"),
         ("bond members_down=3", "fewer members than are down"),
         ("multi-port link=iwarp", "has more than one port"),
+        ("roce; leaf 1-4", "expected leaf HOSTS uplinks=GBPS"),
+        ("roce; leaf 1-4 uplinks=1; leaf 4,5 uplinks=1", "host 4 is already on a leaf"),
         ("device x", "device x has no port"),
     ];
     for (profile, cause) in cases {

@@ -41,6 +41,8 @@ struct SharedPort {
     sending_until: AtomicU64,
     receiving_until: AtomicU64,
     receive_rate: AtomicU64,
+    /// On a leaf's first host, the same for the uplinks of this port's rail: up, and down.
+    uplinks_until: [AtomicU64; 2],
     counters: [AtomicU64; Counter::COUNT],
 }
 
@@ -145,7 +147,20 @@ impl Switch {
         let sending = send_rate.map(|rate| (&self.port(from.id).sending_until, rate));
         let receiving = to.map(|to| self.port(to));
         let receiving = receiving.map(|to| (&to.receiving_until, to.receive_rate.load(SeqCst)));
-        sending.into_iter().chain(receiving.filter(|link| link.1 != 0))
+        let uplinks = [0, 1].map(|end| self.uplink([from.id, to?], end));
+        sending
+            .into_iter()
+            .chain(receiving.filter(|link| link.1 != 0))
+            .chain(uplinks.into_iter().flatten())
+    }
+
+    /// The uplinks that traffic between two ports takes at one end, if it leaves that end's leaf.
+    fn uplink(&self, ports: [u32; 2], end: usize) -> Option<(&AtomicU64, u64)> {
+        let hosts = ports.map(Port::host_of);
+        let leaf = config().host.leaves.iter().find(|leaf| leaf.hosts.contains(&hosts[end]))?;
+        let first = self.port((leaf.hosts[0] - 1) * MAX_PORTS + ports[end] % MAX_PORTS);
+        let is_taken = leaf.rate != 0 && !leaf.hosts.contains(&hosts[1 - end]);
+        is_taken.then_some((&first.uplinks_until[end], leaf.rate))
     }
 
     pub(crate) fn booked_until(&self, from: &Port, to: Option<u32>) -> Nanos {
