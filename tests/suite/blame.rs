@@ -132,12 +132,32 @@ impl Mesh {
     fn marked_by_plot(&self) -> BTreeSet<String> {
         let mut marked = BTreeSet::new();
         for line in self.chart().lines().filter_map(|line| line.strip_prefix("< ")) {
-            for remark in line.split("; ") {
+            for remark in
+                line.split("; ").filter(|it| it.starts_with("from ") || it.starts_with("to "))
+            {
                 let words: Vec<_> = remark.split_once(": ").unwrap().0.split(' ').collect();
                 marked.extend(self.ports(words[0], words[1], words.get(2).copied()));
             }
         }
         marked
+    }
+
+    /// The kinds of the other suspects that each tool has: rdma-mesh first.
+    fn wider_kinds(&self) -> [Vec<String>; 2] {
+        let judged = Host::plain().command("rdma-mesh --suspects --format json");
+        let mut named = judged.input(self.records()).run().records();
+        named.retain(|record| record.text("verdict") == "FAIL");
+        let chart = self.chart();
+        let marked = chart.lines().filter_map(|line| line.strip_prefix("< ")?.split(' ').next());
+        [named.iter().map(|record| record.text("kind")).collect(), marked.collect()].map(
+            |kinds: Vec<_>| {
+                let wider = ["rail", "cut", "pair"].iter();
+                wider
+                    .flat_map(|wide| kinds.iter().filter(move |kind| *kind == wide))
+                    .map(|it| it.to_string())
+                    .collect()
+            },
+        )
     }
 
     fn named_by_mesh(&self) -> BTreeSet<String> {
@@ -191,6 +211,8 @@ fn the_two_agree_on_meshes_with_random_faults() {
         let mesh = Mesh::random(seed);
         let named = mesh.named_by_mesh();
         assert_eq!(mesh.marked_by_plot(), named, "seed {seed}:\n{}", mesh.records());
+        let [wider_named, wider_marked] = mesh.wider_kinds();
+        assert_eq!(wider_marked, wider_named, "seed {seed}");
         with_suspects += usize::from(!named.is_empty());
     }
     assert!((50..190).contains(&with_suspects), "{with_suspects} of the meshes had a suspect");

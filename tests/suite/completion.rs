@@ -62,8 +62,10 @@ fn values_and_operands_are_offered(rig: &mut Rig) {
         ("rdma-inline-probe --op ", "words send write"),
         ("rdma-plot --svg ", "files"),
         ("rdma-plot --columns ", "words"),
-        ("rdma-mesh --pattern ", "words incast pairs ring"),
+        ("rdma-mesh --pattern ", "words all-to-all bisection incast pairs ring"),
         ("rdma-mesh -- rdma-w", "words rdma-writebw rdma-writelat"),
+        ("rdma-mesh -- rdma-po", "words rdma-ports"),
+        ("rdma-mesh -- rdma-ports --che", "words --check"),
         ("rdma-mesh -- rdma-sendbw --bidi", "words --bidirectional"),
         ("rdma-mesh --suspects ", "files"),
     ] {

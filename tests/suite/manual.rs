@@ -95,7 +95,8 @@ const STUBS: [(&str, &str); 6] = [
 
 /// What the examples read, and the devices that they name.
 const FILES: &str = "rdma-writebw --loopback -s 2..64 -n 5 | tee before.txt >after.txt
-    rdma-mesh --hosts n1,n2 -d mlx5_3 --min gbps=0 -- rdma-writebw -n 5 >mesh.txt";
+    rdma-mesh --hosts n1,n2 -d mlx5_3 --min gbps=0 -- rdma-writebw -n 5 >mesh.txt
+    echo SwitchName=leaf1 Nodes=gpu[01-02] >topology.conf";
 
 fn profile() -> String {
     let device = |number| format!("device mlx5_{number}; port; gid 1 v2 ipv4; gid 3 v2 ipv6;");
@@ -157,6 +158,7 @@ fn run_examples(rig: &mut Rig, page: &str) {
         let (_, fault, status) = found.unwrap_or_default();
         rig.a.fault(fault);
         let mut command = command.replace("gpu[01-64]", "gpu[01-02]").replace("-D 10 ", "-D 1 ");
+        command = command.replace("--duration 8h", "--duration 1").replace("link_pct=85", "gbps=0");
         // A host that is connected to, and not started by ssh, is a server on a local port.
         let connects = command.contains(" node2") && !command.contains("ssh node2");
         let server = connects
@@ -165,8 +167,9 @@ fn run_examples(rig: &mut Rig, page: &str) {
             command = command.replace("node2", &format!("127.0.0.1:{port}"));
         }
         // How fast simulated hosts are is chance, so a bound that all meet replaces the median.
-        if !command.contains("--min") {
-            command = command.replace("rdma-mesh ", "rdma-mesh --min bytes=1 ");
+        if !command.contains("--min") && !command.contains("-- rdma-ports") {
+            let speed = if command.contains("lat") { "p50_us" } else { "gbps" };
+            command = command.replace("rdma-mesh ", &format!("rdma-mesh --min {speed}=0 "));
         }
         let outcome = rig.a.shell(format!("{path}; {command}"));
         outcome.exits(status);

@@ -6,13 +6,13 @@ use std::time::Duration;
 use harness::{Outcome, Process, Rig, Signal, on, wait_until};
 
 /// Slow links and sleeping ends, so that many flows keep their pace on a few busy processors.
-const TOOL: &str = "rdma-writebw -e -s 4K -t 2 -D 50ms --warmup 0";
+pub(crate) const TOOL: &str = "rdma-writebw -e -s 4K -t 2 -D 50ms --warmup 0";
 const RAILS: &str = "device sim0; port; gid 0 v2 ipv4; device sim1; port; gid 0 v2 ipv4; \
     device sim2; port; gid 0 v2 ipv4";
 
 /// Writes a launcher for the hosts n1, n2 and so on, and gives the command up to its options.
 /// `cases` are those of a shell's `case` on the host's name.
-fn mesh(rig: &Rig, hosts: usize, cases: &str) -> String {
+pub(crate) fn mesh(rig: &Rig, hosts: usize, cases: &str) -> String {
     let script = format!(
         "echo $1 $$ >>launches; echo Welcome; export RDMA_SIM_HOST=${{1#n}}\n\
          case $1 in {cases} esac; shift; exec \"$@\""

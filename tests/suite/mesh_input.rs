@@ -50,9 +50,28 @@ fn a_wrong_command_line_is_refused_by_name() {
         ("--hosts a,b -- rdma-sendlat --histogram", "one figure"),
         ("--hosts a,b --min p50_us=1 -- rdma-writebw", "no numeric column"),
         ("--hosts a,b --min gbps=1 --tolerance 5 -- rdma-writebw", "--tolerance"),
+        ("--hosts a,b --min gbps=1 --oversubscription 2 -- rdma-writebw", "--oversubscription"),
+        ("--hosts a,b --oversubscription 0.5 -- rdma-writebw", "from 1 to 100"),
+        ("--hosts a,b --oversubscription 2 -- rdma-sendlat", "not latency"),
+        ("--hosts a,b -d all -- rdma-writebw", "what -d all means"),
+        ("--hosts a,b -d all,mlx5_0 -- rdma-writebw", "either all or a list"),
+        ("--hosts a,b --cross-rail -- rdma-writebw", "two rails or more"),
+        ("--hosts a,b --duration 1 --retries 1 -- rdma-writebw", "--retries has no effect"),
+        ("--hosts a,b -- rdma-ports", "runs no flows"),
         ("--suspects", "no effect with --suspects"),
     ] {
         Host::plain().run(format!("{PLAN} {options}")).exits(2).says(complaint);
+    }
+    for (options, complaint) in [
+        ("--hosts 'n[1-65]' --pattern all-to-all -- rdma-writebw", "the limits are 4096 and 256"),
+        ("--hosts 'n[1-8]' --pattern bisection --flows 3 -- rdma-writebw", "--flows forbids"),
+        ("--hosts a -- rdma-ports --format=json", "before the --"),
+        ("--hosts a -- rdma-inline-probe --safe", "prints no records"),
+    ] {
+        Host::plain()
+            .run(format!("rdma-mesh --via 'false {{}}' {options}"))
+            .exits(2)
+            .says(complaint);
     }
     for via in ["ssh", "{} x"] {
         Host::plain().run(format!("rdma-mesh --dry-run --via '{via}'")).exits(2).says("'ssh {}'");

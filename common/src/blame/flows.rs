@@ -2,12 +2,10 @@
 //! because a passing disturbance spoils only one. Data that did not verify is never excused.
 
 use super::comparison::Comparison;
-use super::medians::Medians;
 use super::samples::{Health, Sample};
 
 /// All the tries from one port to another, told by the worst size of the best try.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Flow {
     /// The numbers of the client's port and the server's.
     pub ports: [u32; 2],
@@ -15,6 +13,8 @@ pub struct Flow {
     pub size: u16,
     /// Its figure; NaN if it has none.
     pub value: f32,
+    /// What it was compared with; NaN if there was nothing.
+    pub healthy: f32,
     pub health: Health,
     /// How many tries it had.
     pub tries: u8,
@@ -22,22 +22,39 @@ pub struct Flow {
     pub last_try: u8,
     /// How its first try went.
     pub first_health: Health,
+    /// Whether a cause, or the fabric's design, accounts for it, so that it is no more evidence.
+    pub(super) explained: bool,
 }
 
 impl Flow {
     pub(super) fn is_bad(&self) -> bool {
         self.health != Health::Sound
     }
+
+    /// Its figure as a share of healthy; 0 if it is bad in a way that a figure does not show.
+    pub(super) fn share(&self, comparison: Comparison) -> f32 {
+        let share = comparison.share(self.value, self.healthy);
+        if self.health > Health::Slow || !share.is_finite() { 0.0 } else { share }
+    }
+
+    /// Whether it is so much worse than `other` that the same cause will not do for both.
+    pub(super) fn is_beyond(&self, other: &Flow, comparison: Comparison) -> bool {
+        self.health >= Health::Failed && self.health > other.health
+            || comparison.is_far_slower(self.value / self.healthy, other.value / other.healthy)
+    }
 }
+
+/// What a healthy flow between two ports reaches at a size.
+pub(super) type Healthy<'a> = &'a dyn Fn([u32; 2], u16) -> f32;
 
 /// The samples must be in order of ports and try.
-pub(super) fn flows(samples: &[Sample], medians: &Medians, comparison: Comparison) -> Vec<Flow> {
+pub(super) fn flows(samples: &[Sample], healthy: Healthy, comparison: Comparison) -> Vec<Flow> {
     let flows = samples.chunk_by(|a, b| a.ports == b.ports);
-    flows.filter_map(|samples| flow(samples, medians, comparison)).collect()
+    flows.filter_map(|samples| flow(samples, healthy, comparison)).collect()
 }
 
-fn flow(samples: &[Sample], medians: &Medians, comparison: Comparison) -> Option<Flow> {
-    let median = |sample: &Sample| medians.at(sample.ports, sample.size);
+fn flow(samples: &[Sample], healthy: Healthy, comparison: Comparison) -> Option<Flow> {
+    let median = |sample: &Sample| healthy(sample.ports, sample.size);
     let marked_if_slow = |sample: &Sample| {
         let mut sample = *sample;
         if comparison.is_slow(sample.value, median(&sample)) {
@@ -58,15 +75,17 @@ fn flow(samples: &[Sample], medians: &Medians, comparison: Comparison) -> Option
         if replaces && best.health != Health::Corrupt {
             best = later;
         }
-        count += 1;
+        count = u8::saturating_add(count, 1);
     }
     Some(Flow {
         ports: best.ports,
         size: best.size,
         value: best.value,
+        healthy: median(&best),
         health: best.health,
         tries: count,
         last_try: samples.last()?.attempt,
         first_health: first.health,
+        explained: false,
     })
 }

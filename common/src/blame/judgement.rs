@@ -1,94 +1,164 @@
-//! The steps of the judgement in their order, and its result. An obstacle comes first: a port that
-//! is known to be unusable explains all its flows, so they count against no one.
+//! The steps of the judgement in their order, and its result: obstacles, rails, cuts, ports and
+//! hosts, and at last pairs.
 
-use std::collections::HashSet;
-
-use super::comparison::Comparison;
+use super::criteria::Criteria;
 use super::flows::{self, Flow};
-use super::medians::Medians;
-use super::samples::{Obstacle, Samples};
-use super::suspects::{self, Suspect};
+use super::hostlist::natural_order;
+use super::order::{place, sorted};
+use super::rail_faults::{self, RailFlows};
+use super::rails::Rails;
+use super::references::{Reference, References};
+use super::samples::{Health, Samples};
+use super::suspect::Suspect;
+use super::{cuts, hosts, ports};
 
-/// What [`judge`] found.
 pub struct Judgement {
-    /// What kept flows from running: a port, its obstacle and the reason. A host is here once,
-    /// under one of its ports.
-    pub obstacles: Vec<(u32, Obstacle, String)>,
-    /// The ports, and then the pairs, that explain every bad flow.
+    /// The causes that explain every bad flow, by kind and name.
     pub suspects: Vec<Suspect>,
-    /// The flows between ports that have no obstacle.
-    pub flows: Vec<Flow>,
+    /// What was bad once and did not come back, each as a pair.
+    pub passing: Vec<Suspect>,
     /// The number of all flows, with those of ports that have an obstacle.
     pub flow_count: usize,
-    /// The largest size that has a median, as an index into [`Samples::sizes`].
+    /// Each rail's device, the other one's across rails, and how many flows it had.
+    pub rails: Vec<([String; 2], usize)>,
+    /// The largest size that has a reference, as an index into [`Samples::sizes`].
     pub largest_size: Option<u16>,
-    medians: Medians,
+    /// The passes of a burn-in; 0 for any other run.
+    pub passes: usize,
+    rail_map: Rails,
+    references: References,
 }
 
-/// Judges the samples so far. `both_ways` says that each flow loaded both directions.
-pub fn judge(samples: &mut Samples, comparison: Comparison, both_ways: bool) -> Judgement {
+/// `first` holds the references of a burn-in's first pass.
+pub(super) fn judge(samples: &mut Samples, criteria: &Criteria, first: &[Reference]) -> Judgement {
     samples.list.sort_unstable_by_key(|sample| (sample.ports, sample.attempt));
-    let medians = Medians::of(samples, comparison);
-    let mut flows = flows::flows(&samples.list, &medians, comparison);
+    let (samples, comparison) = (&*samples, criteria.comparison);
+    let rail_map = Rails::of(samples);
+    let references = References::of(samples, &rail_map, criteria);
+    let healthy =
+        |ports, size| references.find(&rail_map, ports, size).map_or(f32::NAN, |it| it.value);
+    let mut flows = flows::flows(&samples.list, &healthy, comparison);
     let flow_count = flows.len() + samples.obstructed_flows;
-    let (obstacles, obstructed) = obstacles(samples);
+    let (mut suspects, obstructed) = hosts::obstacles(samples);
     flows.retain(|flow| flow.ports.iter().all(|&port| !obstructed[port as usize]));
-    let suspects = suspects::suspects(&flows, samples.ports().len(), both_ways);
-    let largest_size = largest_size(samples, &medians);
-    Judgement { obstacles, suspects, flows, flow_count, largest_size, medians }
+    let rails = by_rail(&flows, &rail_map);
+
+    let mut bad_rails = rail_faults::slower(&references.list, first, criteria);
+    for rail in &rails {
+        add_rail(&mut bad_rails, rail.all_bad(&mut flows, samples, comparison));
+    }
+    let mut in_play = vec![false; samples.ports.len()];
+    for port in flows.iter().filter(|flow| !flow.explained).flat_map(|flow| flow.ports) {
+        in_play[port as usize] = true;
+    }
+    suspects.extend(find_cuts(&mut flows, &rails, samples, &rail_map, criteria));
+    let mut bad_ports = ports::ports(&mut flows, samples, comparison);
+    for rail in &rails {
+        add_rail(&mut bad_rails, rail.ragged(&mut flows, &mut bad_ports, samples, comparison));
+    }
+    rail_faults::join_across(&mut bad_rails, &rails);
+    suspects.extend(bad_rails);
+    suspects.extend(hosts::join(bad_ports, &in_play, samples, comparison));
+    suspects.extend(ports::pairs(&flows, samples, comparison));
+
+    let sizes = references.list.iter().map(|reference| reference.size);
+    Judgement {
+        suspects: in_order(suspects),
+        passing: in_order(recovered(&flows, samples)),
+        flow_count,
+        rails: rails.into_iter().map(|rail| (rail.names, rail.indices.len())).collect(),
+        largest_size: sizes
+            .max_by_key(|&size| samples.sizes[usize::from(size)].map(|it| it as u64)),
+        passes: 0,
+        rail_map,
+        references,
+    }
 }
 
 impl Judgement {
-    /// The median that a flow was compared with.
-    pub fn median(&self, flow: &Flow) -> f32 {
-        self.medians.at(flow.ports, flow.size)
+    /// What healthy flows reach, for each rail, link and size.
+    pub fn references(&self) -> &[Reference] {
+        &self.references.list
     }
 
-    /// Each rail that has a median at the largest size: its device, and that median. The ports
-    /// that are on no rail share one whose name is empty.
-    pub fn rails(&self) -> Vec<(&str, f32)> {
-        let Some(size) = self.largest_size else { return Vec::new() };
-        let mut rails = Vec::new();
-        for rail in &self.medians.rails {
-            let median = rail.medians[usize::from(size)];
-            if !median.is_nan() {
-                rails.push((rail.device.as_str(), median));
-            }
-        }
-        rails
-    }
-
-    /// The name of the rail that a flow between two ports is compared with.
-    pub fn rail_of(&self, ports: [u32; 2]) -> &str {
-        &self.medians.rail(ports).device
+    /// What a flow between two ports is compared with at the largest size.
+    pub fn reference(&self, ports: [u32; 2]) -> Option<&Reference> {
+        self.references.find(&self.rail_map, ports, self.largest_size?)
     }
 }
 
-/// The obstacles, and for each port whether one of them covers it.
-fn obstacles(samples: &Samples) -> (Vec<(u32, Obstacle, String)>, Vec<bool>) {
-    let (mut obstacles, mut lost_hosts) = (Vec::new(), HashSet::new());
-    for kind in [Obstacle::Host, Obstacle::Port] {
-        for (&port, (obstacle, why)) in &samples.obstacles {
-            let (host, _) = &samples.ports()[port as usize];
-            if *obstacle != kind || lost_hosts.contains(host) {
-                continue;
-            }
-            if kind == Obstacle::Host {
-                lost_hosts.insert(host);
-            }
-            obstacles.push((port, kind, why.clone()));
+fn by_rail(flows: &[Flow], rail_map: &Rails) -> Vec<RailFlows> {
+    let (mut keys, mut rails) = (Vec::new(), Vec::new());
+    for (index, flow) in (0..).zip(flows) {
+        let key = rail_map.of_flow(flow.ports);
+        let at = place(&mut keys, |known| *known == key, key);
+        if at == rails.len() {
+            rails.push(RailFlows {
+                names: rail_map.names(key).map(String::from),
+                indices: Vec::new(),
+            });
         }
+        rails[at].indices.push(index);
     }
-    let mut obstructed = Vec::new();
-    for (port, (host, _)) in (0..).zip(samples.ports()) {
-        obstructed.push(lost_hosts.contains(host) || samples.obstacles.contains_key(&port));
-    }
-    (obstacles, obstructed)
+    rails
 }
 
-fn largest_size(samples: &Samples, medians: &Medians) -> Option<u16> {
-    let sizes = samples.sizes();
-    let has_median = |&size: &usize| medians.rails.iter().any(|rail| !rail.medians[size].is_nan());
-    let bytes = |&size: &usize| sizes[size].map(|bytes| bytes as u64);
-    Some((0..sizes.len()).filter(has_median).max_by_key(bytes)? as u16)
+/// A rail is one cause, in however many ways it shows.
+fn add_rail(known: &mut Vec<Suspect>, found: Option<Suspect>) {
+    if let Some(found) = found.filter(|found| known.iter().all(|it| it.names != found.names)) {
+        known.push(found);
+    }
+}
+
+/// Each rail is searched by itself, and all the flows across rails together.
+fn find_cuts(
+    flows: &mut [Flow],
+    rails: &[RailFlows],
+    samples: &Samples,
+    rail_map: &Rails,
+    criteria: &Criteria,
+) -> Vec<Suspect> {
+    let (mut searches, mut across) = (Vec::new(), Vec::new());
+    for RailFlows { names: [one, other], indices } in rails {
+        if other.is_empty() {
+            searches.push((one.as_str(), indices));
+        } else {
+            across.extend(indices);
+        }
+    }
+    let mut found = Vec::new();
+    for (device, indices) in searches.into_iter().chain([("", &across)]) {
+        let open = || indices.iter().map(|&at| at as usize).filter(|&at| !flows[at].explained);
+        if !open().any(|at| flows[at].is_bad()) {
+            continue;
+        }
+        let places: Vec<_> = open().collect();
+        let mut own: Vec<_> = places.iter().map(|&at| flows[at]).collect();
+        found.extend(cuts::find(&mut own, device, samples, rail_map, criteria));
+        for (at, flow) in places.into_iter().zip(own) {
+            flows[at] = flow;
+        }
+    }
+    cuts::name_sides(&mut found, samples);
+    found
+}
+
+/// The flows that were bad at first, and sound when they ran again.
+fn recovered(flows: &[Flow], samples: &Samples) -> Vec<Suspect> {
+    let mut pairs = Vec::new();
+    for flow in flows.iter().filter(|it| !it.is_bad() && it.first_health != Health::Sound) {
+        let pair = Suspect::at(samples, flow.ports[0], Some(flow.ports[1]));
+        pairs.push(Suspect { typical: [Some(*flow), None], quoted: Some(*flow), ..pair });
+    }
+    pairs
+}
+
+pub(super) fn in_order(suspects: Vec<Suspect>) -> Vec<Suspect> {
+    let order = sorted(suspects.len(), &|a, b| {
+        let (a, b) = (&suspects[a], &suspects[b]);
+        let by_name = a.names.iter().zip(&b.names).map(|(a, b)| natural_order(a, b));
+        by_name.fold(a.kind.cmp(&b.kind), |order, next| order.then(next))
+    });
+    let mut suspects: Vec<_> = suspects.into_iter().map(Some).collect();
+    order.into_iter().filter_map(|at| suspects[at].take()).collect()
 }

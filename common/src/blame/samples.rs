@@ -1,19 +1,25 @@
 //! What the judgement keeps of a mesh's records. A large mesh has millions of them, so ports and
 //! sizes are numbered and a sample takes 16 bytes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+
+use super::hostlist::{self, MAX_HOSTS};
 
 const MAX_SIZES: usize = 4096;
+const MAX_PORTS: usize = 256;
+/// When nearly everything fails, the first reasons say it all.
+const MAX_DETAILS: usize = 100_000;
+/// Links that differ by less than this factor are of one speed. A worked-out speed is not exact.
+pub(super) const SAME_LINK: f32 = 1.15;
 
 /// Begins the detail of a record whose data did not verify. No later try excuses that.
 pub const BAD_DATA: &str = "bad data: ";
 
 /// How a try went, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Health {
     Sound,
-    /// Worse than the median by more than the tolerance. The judgement finds this out.
+    /// Worse than healthy by more than the tolerance. The judgement finds this out.
     Slow,
     MissedBound,
     /// It gave no figure.
@@ -25,7 +31,6 @@ pub enum Health {
 /// What kept flows from running at all. A record's detail begins by naming it, which is how the
 /// other end of the flow escapes blame.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Obstacle {
     Host,
     Port,
@@ -54,46 +59,101 @@ pub(super) struct Sample {
     pub(super) health: Health,
 }
 
+pub struct Port {
+    /// An index into [`Samples::hosts`].
+    pub host: usize,
+    pub device: String,
+    /// Its link in Gb/s; 0 if unknown.
+    pub link: f32,
+    /// Whether a record gave the link. If not, it is the fastest that any of its flows had.
+    link_is_stated: bool,
+    /// With the reason.
+    pub(super) obstacle: Option<(Obstacle, String)>,
+}
+
 /// The records of one test between many ports, in any order.
 #[derive(Default)]
 pub struct Samples {
-    ports: Vec<(String, String)>,
-    port_numbers: HashMap<String, u32>,
-    sizes: Vec<Option<f64>>,
+    pub hosts: Vec<String>,
+    pub ports: Vec<Port>,
+    /// The message sizes in bytes. `None` is that of records that have none.
+    pub sizes: Vec<Option<f64>>,
+    /// Whether each flow loaded both directions.
+    pub both_ways: bool,
+    host_numbers: HashMap<String, usize>,
+    /// Each host's indices into `ports`.
+    pub(super) ports_of_host: Vec<Vec<u32>>,
     pub(super) list: Vec<Sample>,
-    /// By port, with the reason.
-    pub(super) obstacles: BTreeMap<u32, (Obstacle, String)>,
+    /// Why a pair of ports failed or missed a bound.
+    pub(super) details: HashMap<[u32; 2], String>,
     /// The flows that an obstacle stopped say nothing more, and are only counted.
     pub(super) obstructed_flows: usize,
 }
 
 impl Samples {
     /// A port's number. They count from 0, in the order in which they are first named.
-    pub fn port(&mut self, host: &str, device: &str) -> u32 {
-        *self.port_numbers.entry([host, "\n", device].concat()).or_insert_with(|| {
-            self.ports.push((host.into(), device.into()));
-            self.ports.len() as u32 - 1
-        })
+    pub(super) fn port(&mut self, name: &str, device: &str) -> Result<u32, String> {
+        let host = match self.host_numbers.get(name) {
+            Some(&host) => host,
+            None if self.hosts.len() == MAX_HOSTS => return Err(hostlist::too_many()),
+            None => {
+                self.host_numbers.insert(name.into(), self.hosts.len());
+                self.hosts.push(name.into());
+                self.ports_of_host.push(Vec::new());
+                self.hosts.len() - 1
+            }
+        };
+        let known = &mut self.ports_of_host[host];
+        if let Some(&port) = known.iter().find(|&&it| self.ports[it as usize].device == device) {
+            return Ok(port);
+        }
+        if known.len() == MAX_PORTS {
+            return Err(format!("a host has at most {MAX_PORTS} ports"));
+        }
+        known.push(self.ports.len() as u32);
+        let device = device.into();
+        self.ports.push(Port { host, device, link: 0.0, link_is_stated: false, obstacle: None });
+        Ok(self.ports.len() as u32 - 1)
     }
 
-    /// Each port's host and device, by its number.
-    pub fn ports(&self) -> &[(String, String)] {
-        &self.ports
+    /// A port's host and device.
+    pub fn names(&self, port: u32) -> [&str; 2] {
+        let port = &self.ports[port as usize];
+        [&self.hosts[port.host], &port.device]
     }
 
-    /// The message sizes in bytes, by their numbers. `None` is that of records that have none.
-    pub fn sizes(&self) -> &[Option<f64>] {
-        &self.sizes
+    pub fn hosts_of(&self, ports: [u32; 2]) -> [usize; 2] {
+        ports.map(|port| self.ports[port as usize].host)
+    }
+
+    /// Some hosts as Slurm would list them.
+    pub fn host_list(&self, hosts: &[usize]) -> String {
+        hostlist::compress(&hosts.iter().map(|&host| &*self.hosts[host]).collect::<Vec<_>>())
+    }
+
+    /// `stated` is the port's own link, and `shared` the slower of a flow's two.
+    pub(super) fn note_link(&mut self, port: u32, stated: Option<f64>, shared: Option<f64>) {
+        let port = &mut self.ports[port as usize];
+        let usable = |link: Option<f64>| link.map(|it| it as f32).filter(|it| it.is_normal());
+        if let Some(link) = usable(stated) {
+            let before = if port.link_is_stated { port.link } else { 0.0 };
+            (port.link, port.link_is_stated) = (link.max(before), true);
+        } else if let Some(link) = usable(shared) {
+            if !port.link_is_stated && link > port.link * SAME_LINK {
+                port.link = link;
+            }
+        }
     }
 
     /// Takes the detail of a record that failed, and says whether it names an obstacle at either
     /// port. If it does, the record is counted, and is not to be added.
-    pub fn add_if_obstructed(&mut self, ports: [u32; 2], detail: &str) -> bool {
+    pub(super) fn add_if_obstructed(&mut self, ports: [u32; 2], detail: &str) -> bool {
         for port in ports {
-            let (host, device) = &self.ports[port as usize];
+            let [host, device] = self.names(port);
             for obstacle in [Obstacle::Host, Obstacle::Port] {
                 if let Some(why) = detail.strip_prefix(&obstacle.prefix(host, device)) {
-                    self.obstacles.entry(port).or_insert_with(|| (obstacle, why.into()));
+                    let known = &mut self.ports[port as usize].obstacle;
+                    known.get_or_insert_with(|| (obstacle, why.into()));
                     self.obstructed_flows += 1;
                     return true;
                 }
@@ -102,9 +162,28 @@ impl Samples {
         false
     }
 
+    pub(super) fn note_detail(&mut self, ports: [u32; 2], detail: String) {
+        if self.details.len() < MAX_DETAILS {
+            let kept = self.details.entry(ports).or_default();
+            if !kept.starts_with(BAD_DATA) {
+                *kept = detail;
+            }
+        }
+    }
+
+    /// Forgets the flows, and keeps the numbers of the hosts, ports and sizes.
+    pub(super) fn clear(&mut self) {
+        self.list.clear();
+        self.details.clear();
+        self.obstructed_flows = 0;
+        for port in &mut self.ports {
+            port.obstacle = None;
+        }
+    }
+
     /// Adds a record from the client's port to the server's, by its `try`, its `bytes` and its
     /// figure. The error says what is wrong with the record.
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         ports: [u32; 2],
         attempt: Option<f64>,

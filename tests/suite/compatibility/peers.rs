@@ -139,7 +139,8 @@ fn mesh(rig: &Rig, ends: &Ends, far_hosts: usize, tool: &str, fault_at_2: &str) 
          shift; PATH=$tools:$PATH exec \"$@\""
     );
     fs::write(rig.a.scratch().join("on"), launcher).unwrap();
-    let options = "--hosts '[1-4]' --via 'sh on {}' --min bytes=0";
+    let speed = if tool.contains("lat") { "p50_us" } else { "gbps" };
+    let options = format!("--hosts '[1-4]' --via 'sh on {{}}' --min {speed}=0");
     rig.a.run(ends.near(&format!("rdma-mesh {options} -- {tool} -e -n 40")))
 }
 

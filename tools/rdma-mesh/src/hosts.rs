@@ -7,11 +7,10 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use common::blame::hostlist::{MAX_HOSTS, expand, too_many, words};
 use common::record::Lines;
 use common::{Failure, Result, os, text};
 
-const MAX_HOSTS: usize = 4096;
-const MAX_NAME: usize = 255;
 /// What sinfo, kubectl and spreadsheets write above a column of hosts.
 const HEADINGS: [&str; 6] = ["host", "hosts", "hostname", "hostnames", "name", "nodelist"];
 const ALLOCATION: &str = "SLURM_JOB_NODELIST";
@@ -29,8 +28,8 @@ struct Hosts {
     known: HashSet<String>,
 }
 
-/// The hosts in the order given, each once.
-pub(crate) fn gather(lists: &[String], files: &[String]) -> Result<Vec<Host>> {
+/// The hosts in the order given, each once. There must be `least` of them, which is 1 or 2.
+pub(crate) fn gather(lists: &[String], files: &[String], least: usize) -> Result<Vec<Host>> {
     let mut hosts = Hosts::default();
     let wrong = |source: &str, why| Failure::usage(format!("{source}: {why}"));
     for list in lists {
@@ -45,8 +44,10 @@ pub(crate) fn gather(lists: &[String], files: &[String]) -> Result<Vec<Host>> {
             hosts.line(&list, false).map_err(|why| wrong(ALLOCATION, why))?;
         }
     }
-    if hosts.found.len() < 2 {
-        let cause = format!("a mesh needs two hosts or more, and has {}", hosts.found.len());
+    if hosts.found.len() < least {
+        let needs =
+            if least > 1 { "a mesh needs two hosts or more" } else { "an audit needs a host" };
+        let cause = format!("{needs}, and has {}", hosts.found.len());
         let ways = "name them with --hosts or --host-file, pipe them in, or run in a Slurm job";
         return Err(Failure::usage(cause).remedy(ways));
     }
@@ -117,22 +118,8 @@ impl Hosts {
     }
 }
 
-fn too_many() -> String {
-    format!("a mesh has at most {MAX_HOSTS} hosts")
-}
-
 fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-/// Commas and white space part words, except inside brackets.
-fn words(line: &str) -> Vec<&str> {
-    let mut inside = false;
-    let parts = |c: char| {
-        inside = c == '[' || inside && c != ']';
-        !inside && (c == ',' || c.is_whitespace())
-    };
-    line.split(parts).filter(|word| !word.is_empty()).collect()
 }
 
 /// Refuses the lines whose later words describe the first, and would be taken for more hosts.
@@ -149,53 +136,6 @@ fn check_columns(words: &[&str]) -> Result<(), String> {
         )),
         _ => Ok(()),
     }
-}
-
-/// Slurm's ranges: `r[1-2]n[01-03,07]`.
-fn expand(word: &str) -> Result<Vec<String>, String> {
-    if word.len() > 64 << 10 {
-        return Err("a list of ranges is at most 64 KiB".into());
-    }
-    let mut names = vec![String::new()];
-    let mut rest = word;
-    while !rest.is_empty() {
-        let (stem, numbers, tail) = match rest.split_once('[') {
-            None => (rest, vec![String::new()], ""),
-            Some((stem, after)) => {
-                let (ranges, tail) =
-                    after.split_once(']').ok_or_else(|| format!("'{word}' has no closing ]"))?;
-                (stem, numbers(ranges)?, tail)
-            }
-        };
-        if names.len() * numbers.len() > MAX_HOSTS {
-            return Err(too_many());
-        }
-        let longer = |name: &String| -> Vec<_> {
-            numbers.iter().map(|number| format!("{name}{stem}{number}")).collect()
-        };
-        (names, rest) = (names.iter().flat_map(longer).collect(), tail);
-        if names[0].len() > MAX_NAME {
-            return Err(format!("a host's name is at most {MAX_NAME} characters"));
-        }
-    }
-    Ok(names)
-}
-
-fn numbers(ranges: &str) -> Result<Vec<String>, String> {
-    let mut numbers = Vec::new();
-    for range in ranges.split(',') {
-        let (from, to) = range.split_once(['-', ':']).unwrap_or((range, range));
-        let (from, to) = (from.trim(), to.trim());
-        let number = |text: &str| text.parse::<u32>().ok().filter(|_| is_number(text));
-        let ends = number(from).zip(number(to)).filter(|(first, last)| first <= last);
-        let (first, last) =
-            ends.ok_or_else(|| format!("[{ranges}] is not a rising range, such as [01-08,12]"))?;
-        if numbers.len() + (last - first) as usize >= MAX_HOSTS || from.len() > MAX_NAME {
-            return Err(too_many());
-        }
-        numbers.extend((first..=last).map(|number| format!("{number:00$}", from.len())));
-    }
-    Ok(numbers)
 }
 
 #[cfg(test)]

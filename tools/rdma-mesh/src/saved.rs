@@ -2,14 +2,12 @@
 
 use std::io::{self, IsTerminal};
 
-use common::record::{self, Lines, Record, Row};
-use common::{Failure, Result, Status, measure, text};
+use common::blame::{Criteria, Ledger};
+use common::record::{self, Lines, Row};
+use common::{Failure, Result, Status, measure};
 
-use crate::judge::{self, Ledger, Standard};
+use crate::judge::{self, Report, Run};
 use crate::options::Options;
-
-const TEXTS: [&str; 8] =
-    ["from", "from_device", "to", "to_device", "verdict", "op", "dir", "detail"];
 
 pub(crate) fn judge(options: &Options) -> Result<Status> {
     if let Some(option) = options.only_for_a_run() {
@@ -18,16 +16,21 @@ pub(crate) fn judge(options: &Options) -> Result<Status> {
         )));
     }
     let mut printer = options.printer(&judge::COLUMNS, &judge::DEFAULTS)?;
-    let ledger = read(options).inspect_err(|failure| printer.print_failure(failure));
-    let judgement = ledger?.judge();
-    let records = || judgement.records();
-    records().for_each(|record| printer.make_room(&record));
-    records().try_for_each(|record| printer.print(&record))?;
-    text::say(judgement.summary());
-    Ok(judgement.status())
+    let mut run = Run::default();
+    let mut ledger =
+        read(options, &mut run).inspect_err(|failure| printer.print_failure(failure))?;
+    let report = Report::new(&mut ledger, &run);
+    for record in report.records() {
+        printer.make_room(&record);
+    }
+    for record in report.records() {
+        printer.print(&record)?;
+    }
+    report.say_summary();
+    Ok(report.status())
 }
 
-fn read(options: &Options) -> Result<Ledger> {
+fn read(options: &Options, run: &mut Run) -> Result<Ledger> {
     let none = || Failure::usage("--suspects: name a file of records, or pipe them in");
     if options.tool.is_empty() && io::stdin().is_terminal() {
         return Err(none());
@@ -39,36 +42,47 @@ fn read(options: &Options) -> Result<Ledger> {
         record::read(Lines::open(file)?, |row| {
             let ledger = match &mut ledger {
                 Some(ledger) => ledger,
-                none => none.insert(Ledger::new(standard(options, row)?)),
+                none => none.insert(Ledger::new(criteria(options, row)?)),
             };
-            let record = to_record(row, ledger.standard())?;
-            ledger.add(&record).map_err(|why| row.wrong(why))
+            require_columns(row, &ledger.criteria)?;
+            require_same(&mut run.op, row, "op")?;
+            require_same(&mut run.dir, row, "dir")?;
+            ledger.add(row)
         })?;
     }
     ledger.ok_or_else(none)
 }
 
 /// The bandwidth tools all have the same columns, and so have the latency tools.
-fn standard(options: &Options, first: &Row) -> Result<Standard> {
+fn criteria(options: &Options, first: &Row) -> Result<Criteria> {
     let is_latency = first.columns().iter().any(|column| column.ends_with("_us"));
     let is_latency = is_latency && !first.has("gbps");
-    Standard::new(
-        options,
-        &measure::describe(if is_latency { "rdma-sendlat" } else { "rdma-sendbw" }, &[])?,
-    )
+    let tool = measure::describe(if is_latency { "rdma-sendlat" } else { "rdma-sendbw" }, &[])?;
+    judge::criteria(options, &tool)
 }
 
-fn to_record(row: &Row, standard: &Standard) -> Result<Record> {
-    let needed = ["from", "to"].into_iter().chain(standard.columns());
-    if let Some(column) = needed.into_iter().find(|column| !row.has(column)) {
-        return Err(
-            row.wrong(format_args!("no column {column}; --suspects takes the records of a mesh"))
-        );
+fn require_columns(row: &Row, criteria: &Criteria) -> Result<()> {
+    let compared = criteria.comparison.judges().then_some(criteria.figure.as_str());
+    let mut needed = ["from", "to"].into_iter().chain(compared);
+    let missing = needed.find(|column| !row.has(column));
+    match missing.or_else(|| criteria.bounds.columns().find(|column| !row.has(column))) {
+        Some(column) => {
+            Err(row
+                .wrong(format_args!("no column {column}; --suspects takes the records of a mesh")))
+        }
+        None => Ok(()),
     }
-    let mut record =
-        TEXTS.into_iter().fold(Record::default(), |record, name| record.with(name, row.text(name)));
-    for column in ["try", "bytes", standard.figure].into_iter().chain(standard.bounds.columns()) {
-        record = record.with(column, row.number(column)?);
+}
+
+/// Figures of different tests cannot be compared.
+fn require_same(known: &mut String, row: &Row, column: &str) -> Result<()> {
+    match row.text(column) {
+        Some(value) if known.is_empty() => *known = value.into(),
+        Some(value) if !value.eq_ignore_ascii_case(known) => {
+            let why = format!("{column} is {value}, but was {known}; judge one test at a time");
+            return Err(row.wrong(why));
+        }
+        _ => {}
     }
-    Ok(record)
+    Ok(())
 }

@@ -12,6 +12,8 @@ pub(crate) enum Pattern {
     Pairs,
     Ring,
     Incast,
+    Bisection,
+    AllToAll,
 }
 
 impl FromStr for Pattern {
@@ -22,7 +24,9 @@ impl FromStr for Pattern {
             "pairs" | "all-pairs" => Ok(Self::Pairs),
             "ring" => Ok(Self::Ring),
             "incast" => Ok(Self::Incast),
-            _ => Err("expected pairs, ring or incast"),
+            "bisection" => Ok(Self::Bisection),
+            "all-to-all" | "alltoall" => Ok(Self::AllToAll),
+            _ => Err("expected pairs, ring, incast, bisection or all-to-all"),
         }
     }
 }
@@ -37,21 +41,41 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub(crate) fn rounds(&self) -> usize {
-        if self.pattern == Pattern::Pairs { self.hosts.next_multiple_of(2) - 1 } else { 1 }
+        match self.pattern {
+            Pattern::Pairs => self.hosts.next_multiple_of(2) - 1,
+            Pattern::Bisection => 1 + self.hosts % 2,
+            _ => 1,
+        }
     }
 
-    /// A round's flows in one direction, and then, apart from them, in the other.
-    pub(crate) fn legs(&self, round: usize) -> Vec<Vec<Pair>> {
+    /// A round's flows in one direction, and then, apart from them, in the other. Each `turn` gives
+    /// a bisection other partners.
+    pub(crate) fn legs(&self, round: usize, turn: usize) -> Vec<Vec<Pair>> {
         let hosts = self.hosts;
         let out: Vec<_> = match self.pattern {
             Pattern::Ring if hosts > 2 => {
                 (0..hosts).map(|host| [host, (host + 1) % hosts]).collect()
             }
             Pattern::Ring | Pattern::Pairs => self.tournament(round),
+            Pattern::Bisection => self.halves(round, turn),
+            Pattern::AllToAll => {
+                let all = (0..hosts).flat_map(|from| (0..hosts).map(move |to| [from, to]));
+                return vec![
+                    all.filter(|[from, to]| from < to || from > to && !self.both_ways).collect(),
+                ];
+            }
             Pattern::Incast => return vec![(1..hosts).map(|host| [host, 0]).collect()],
         };
         let back = out.iter().map(|&[from, to]| [to, from]).collect();
         if self.both_ways { vec![out] } else { vec![out, back] }
+    }
+
+    /// An odd host sits out: the last in the first round, and the middle one in the second. A turn
+    /// moves the partners a third of the way on, which is as a rule to another leaf.
+    fn halves(&self, round: usize, turn: usize) -> Vec<Pair> {
+        let half = self.hosts / 2;
+        let offset = turn % 3 * (half / 3).max(1) + turn / 3;
+        (0..half).map(|seat| [seat, half + round + (seat + offset) % half]).collect()
     }
 
     /// The circle method: one seat is fixed, and stays empty if the number of hosts is odd.
@@ -86,7 +110,7 @@ mod tests {
 
     fn legs(pattern: Pattern, hosts: usize, both_ways: bool) -> Vec<Vec<Pair>> {
         let schedule = Schedule { pattern, hosts, both_ways };
-        (0..schedule.rounds()).flat_map(|round| schedule.legs(round)).collect()
+        (0..schedule.rounds()).flat_map(|round| schedule.legs(round, 0)).collect()
     }
 
     fn is_disjoint(leg: &[Pair]) -> bool {
@@ -122,6 +146,19 @@ mod tests {
             let neighbours = pairs_where(hosts, |a, b| [1, hosts - 1].contains(&a.abs_diff(b)));
             assert_eq!(sorted(legs(Pattern::Ring, hosts, false).concat()), neighbours);
             assert_eq!(legs(Pattern::Incast, hosts, false), [pairs_where(hosts, |_, to| to == 0)]);
+        }
+    }
+
+    #[test]
+    fn a_bisection_loads_every_host_once_and_an_all_to_all_has_every_pair() {
+        for hosts in 2..60 {
+            let bisection = legs(Pattern::Bisection, hosts, false);
+            assert!(bisection.iter().all(|leg| leg.len() == hosts / 2 && is_disjoint(leg)));
+            let senders: HashSet<_> = bisection.concat().iter().map(|pair| pair[0]).collect();
+            assert_eq!(senders.len(), hosts);
+            assert!(bisection[0].iter().all(|&[from, to]| from < hosts / 2 && to >= hosts / 2));
+            assert_eq!(legs(Pattern::AllToAll, hosts, false), [pairs_where(hosts, |_, _| true)]);
+            assert_eq!(legs(Pattern::AllToAll, hosts, true), [pairs_where(hosts, |a, b| a < b)]);
         }
     }
 

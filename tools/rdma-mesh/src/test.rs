@@ -1,5 +1,6 @@
 //! The measuring tool that every flow runs, and the columns of a flow's record.
 
+use common::blame::ERROR_COLUMNS;
 use common::measure::{self, Description};
 use common::record::Column;
 use common::{Failure, Result};
@@ -13,13 +14,16 @@ const OWN_COLUMNS: [Column; 6] = [
     Column::text("verdict", 0, "FAIL if the flow failed, or missed --min or --max"),
 ];
 const ROUND: Column = Column::number("round", 0, "the round of the pattern; unknown afterwards");
+const PASS: Column = Column::number("pass", 0, "with --duration, the number of the repetition");
 const DETAIL: Column = Column::text("detail", 0, "why the verdict is FAIL");
+
+pub(crate) const BEFORE_THE_DASHES: &str = "give it to rdma-mesh, before the --";
 
 /// The tool's options that a flow cannot have, and why.
 const REFUSED: [(&[&str], &str); 4] = [
     (
         &["ib-dev", "min", "max", "format", "columns", "no-header", "via", "peer-path"],
-        "give it to rdma-mesh, before the --",
+        BEFORE_THE_DASHES,
     ),
     (&["ib-port", "peer-dev"], "name the ports with -d, before the --"),
     (
@@ -69,11 +73,17 @@ impl Test {
 
     pub(crate) fn columns(&self) -> Vec<Column> {
         let measured = self.tool.columns.iter().filter(|column| column.name != "device");
-        OWN_COLUMNS.iter().chain(measured).chain(&[ROUND, DETAIL]).copied().collect()
+        OWN_COLUMNS.iter().chain(measured).chain(&[ROUND, PASS, DETAIL]).copied().collect()
     }
 
-    pub(crate) fn defaults(&self) -> Vec<&'static str> {
+    /// A burn-in adds what its judgement needs, so that its saved records get the same one.
+    pub(crate) fn defaults(&self, is_burn_in: bool) -> Vec<&'static str> {
         let own = OWN_COLUMNS.iter().map(|column| column.name);
-        own.chain(self.tool.defaults[1..].iter().copied()).chain([DETAIL.name]).collect()
+        let mut names: Vec<_> = own.chain(self.tool.defaults[1..].iter().copied()).collect();
+        if is_burn_in {
+            names.extend([PASS.name, "at_s"].into_iter().chain(ERROR_COLUMNS));
+        }
+        names.push(DETAIL.name);
+        names
     }
 }

@@ -7,7 +7,7 @@ use common::text::{join, printable};
 use common::{Failure, Result};
 
 use crate::chart::Chart;
-use crate::heat::Meshes;
+use crate::heat::{Fabric, Meshes};
 use crate::table::{Table, value};
 use crate::{axis, bars, curves};
 
@@ -37,14 +37,19 @@ enum Gathered {
     Bars(Numbers),
 }
 
-pub(crate) fn chart(files: &[String], chosen: &[String], height: usize) -> Result<Chart> {
+pub(crate) fn chart(
+    files: &[String],
+    chosen: &[String],
+    height: usize,
+    fabric: &Fabric,
+) -> Result<Chart> {
     let mut gathered = None;
     for file in files {
         let name = if files.len() > 1 { printable(file) } else { String::new() };
         record::read(Lines::open(file)?, |row| {
             let gathered = match &mut gathered {
                 Some(gathered) => gathered,
-                none => none.insert(Gathered::for_records_like(row, chosen)?),
+                none => none.insert(Gathered::for_records_like(row, chosen, fabric)?),
             };
             match gathered {
                 Gathered::Mesh(meshes) => meshes.add(&name, row),
@@ -58,7 +63,7 @@ pub(crate) fn chart(files: &[String], chosen: &[String], height: usize) -> Resul
 }
 
 impl Gathered {
-    fn for_records_like(row: &Row, chosen: &[String]) -> Result<Self> {
+    fn for_records_like(row: &Row, chosen: &[String], fabric: &Fabric) -> Result<Self> {
         let numbers = |columns: &[&str]| Numbers::of(columns.iter().map(|&name| name.into()));
         // JSON has every column of its tool, and null in those that do not apply.
         let knows = |column| row.text(column).is_some();
@@ -74,7 +79,7 @@ impl Gathered {
             _ => return Ok(Self::Curves(Numbers::of(chosen.iter().cloned()))),
         };
         Ok(match ["at_s", "bytes"].into_iter().find(|&x| knows(x) && x != y) {
-            _ if row.has("from") && row.has("to") => Self::Mesh(Meshes::of(y)),
+            _ if row.has("from") && row.has("to") => Self::Mesh(Meshes::of(y, fabric)),
             Some(x) => Self::Curves(Numbers { x_is_a_guess: true, ..numbers(&[x, y]) }),
             None => Self::Bars(numbers(&[y])),
         })

@@ -17,6 +17,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use argh::{ArgsInfo, FromArgs};
+use common::blame::{self, Topology};
 use common::cli::{self, units};
 use common::{Failure, Result, Status, os, record};
 
@@ -28,6 +29,12 @@ struct Options {
     /// what to draw: Y alone, or X,Y with any number of Y (default: chosen from the records)
     #[argh(option, arg_name = "list", from_str_fn(units::list))]
     columns: Option<Vec<String>>,
+    /// for a mesh, the switches, as for rdma-mesh
+    #[argh(option, arg_name = "file")]
+    topology: Option<String>,
+    /// for a mesh, what its uplinks are designed to give, as for rdma-mesh (default: 1)
+    #[argh(option, arg_name = "n", from_str_fn(blame::oversubscription))]
+    oversubscription: Option<f32>,
     /// write SVG to standard output
     #[argh(switch)]
     svg: bool,
@@ -68,7 +75,16 @@ fn run(mut options: Options) -> Result<Status> {
         options.file.push("-".into());
     }
     let columns = options.columns.iter().flatten().map(|name| name.to_lowercase());
-    let chart = gather::chart(&options.file, &columns.collect::<Vec<_>>(), options.height)?;
+    let topology = options.topology.as_deref().map(Topology::read).transpose()?.unwrap_or_default();
+    let fabric = heat::Fabric { topology, oversubscription: options.oversubscription };
+    let chart =
+        gather::chart(&options.file, &columns.collect::<Vec<_>>(), options.height, &fabric)?;
+    let is_about_a_fabric = options.topology.is_some() || options.oversubscription.is_some();
+    if is_about_a_fabric && !matches!(chart, chart::Chart::Heat(_)) {
+        return Err(Failure::usage(
+            "--topology and --oversubscription are for the records of a mesh",
+        ));
+    }
     record::write_stdout(&match options.svg {
         true => svg::draw(&chart, options.height),
         false => terminal::draw(&chart, &screen(&options)),

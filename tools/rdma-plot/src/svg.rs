@@ -200,5 +200,8 @@ impl Page {
             }
         }
         self.top = top + side + LINE / 2.0;
+        for line in &map.footnotes {
+            self.paragraph(line);
+        }
     }
 }

@@ -1,16 +1,18 @@
-//! From records to suspects. The judgement itself is `common::blame`, which rdma-plot shares.
+//! From records to a verdict in words. The judgement itself is `common::blame`, which rdma-plot
+//! shares.
 //!
-//! Here is what only rdma-mesh needs: `standard` takes the bounds and the tolerance from the
-//! options, `ledger` turns records into samples and keeps their reasons, `finding` puts each
-//! suspect into words, and `report` orders and prints them.
+//! Here is what only rdma-mesh needs: `standard` takes the criteria from the options, `finding`
+//! words each suspect, `next` gives the command that looks closer at it, `scope` says what was
+//! covered, and `report` prints them.
 
 mod finding;
-mod ledger;
+mod next;
 mod report;
+mod scope;
 mod standard;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use ledger::Ledger;
-pub(crate) use report::{COLUMNS, DEFAULTS, Judgement};
-pub(crate) use standard::Standard;
+pub(crate) use report::{COLUMNS, DEFAULTS, Report};
+pub(crate) use scope::Run;
+pub(crate) use standard::criteria;

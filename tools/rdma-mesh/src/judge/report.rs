@@ -1,144 +1,167 @@
-//! The judgement as a whole: its findings in order, as records or as text, and the flows that
-//! should run again before anyone is blamed. Both outputs are made from one list of findings.
+//! The verdict as a whole: its findings in order, as records or as text. Both outputs are made from
+//! one list of findings.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
-
-use common::blame::{self, Flow, Health};
+use common::blame::{Kind, Ledger};
 use common::record::{Column, Record, Value, Verdict};
 use common::{Status, text};
 
 use super::finding::{Finding, Wording};
-use super::ledger::Ledger;
-use crate::schedule::Pair;
+use super::next;
+use super::scope::{self, Run, rounded};
 
 pub(crate) const DEFAULTS: [&str; 5] = ["host", "device", "dir", "verdict", "detail"];
 
-pub(crate) const COLUMNS: [Column; 8] = [
-    Column::text("host", 0, "the suspect's host; unknown for a whole rail"),
+pub(crate) const COLUMNS: [Column; 9] = [
+    Column::text("host", 0, "the suspect's host, or one side of a cut; unknown for a whole rail"),
     Column::text("device", 0, "its port; unknown for a whole host"),
     Column::text("dir", 0, "out if it is bad at sending, in at receiving, or both"),
     Column::text("verdict", 0, "FAIL for a suspect; NOTE for what is only worth knowing"),
-    Column::text("kind", 0, "host, port, pair or rail"),
-    Column::text("peer", 0, "the other host of a pair"),
-    Column::text("peer_device", 0, "its port"),
+    Column::text("kind", 0, "host, rail, cut, port or pair"),
+    Column::text("peer", 0, "the other host of a pair, or the other side of a cut"),
+    Column::text("peer_device", 0, "the other port of a pair, or the other of two rails"),
+    Column::text("switch", 0, "with --topology, the switch that a cut lies at"),
     Column::text("detail", 0, "the evidence"),
 ];
 
-/// A port's bad flows are many. This many in each direction are enough to confirm it.
-const FLOWS_TO_CONFIRM: usize = 3;
 const MAX_LINES: usize = 40;
 
-pub(crate) struct Judgement {
+pub(crate) struct Report {
+    /// The suspects, and then the notes.
     findings: Vec<Finding>,
-    /// The flows that the suspicions rest on.
-    to_confirm: Vec<Flow>,
-    suspect_ports: BTreeSet<usize>,
-    scope: String,
+    suspects: usize,
+    /// The next command for each suspect that is shown.
+    commands: Vec<String>,
+    headline: String,
+    coverage: Vec<String>,
 }
 
-impl Ledger {
-    pub(crate) fn judge(&mut self) -> Judgement {
-        let judgement =
-            blame::judge(&mut self.samples, self.standard.comparison, self.dir == "both");
-        let wording = Wording { ledger: self, judgement: &judgement };
-        let mut findings = Vec::new();
-        for (port, obstacle, why) in &judgement.obstacles {
-            findings.push(wording.obstacle(*port, *obstacle, why));
-        }
-        let (mut to_confirm, mut suspect_ports) = (Vec::new(), BTreeSet::new());
-        for suspect in &judgement.suspects {
-            for mut flows in suspect.flows.clone() {
-                flows.sort_by_key(|flow| Reverse(flow.tries));
-                to_confirm.extend(flows.iter().take(FLOWS_TO_CONFIRM));
-            }
-            if suspect.peer.is_none() {
-                suspect_ports.insert(suspect.port as usize);
-            }
-            findings.push(wording.suspect(suspect));
-        }
-        for flow in &judgement.flows {
-            if flow.health == Health::Sound && flow.first_health != Health::Sound {
-                findings.push(wording.recovered_flow(flow));
-            }
-        }
-        findings.extend(wording.slow_rails());
-        let rank = |finding: &Finding| {
-            let kind =
-                ["host", "rail", "port", "pair"].iter().position(|kind| *kind == finding.kind);
-            (finding.verdict != Verdict::Fail, kind)
-        };
-        findings.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.names.cmp(&b.names)));
-        Judgement { findings, to_confirm, suspect_ports, scope: wording.scope() }
+fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Host => "host",
+        Kind::Rail => "rail",
+        Kind::Cut => "cut",
+        Kind::Port => "port",
+        Kind::Pair => "pair",
     }
 }
 
-impl Judgement {
-    /// The pairs of ports that have a try left, each with the number of that try.
-    pub(crate) fn to_run_again(&self, retries: u8) -> Vec<(Pair, u8)> {
-        let due = |flow: &&Flow| flow.last_try <= retries && flow.health != Health::Corrupt;
-        let next = |flow: &Flow| (flow.ports.map(|port| port as usize), flow.last_try + 1);
-        self.to_confirm.iter().filter(due).map(next).collect::<BTreeSet<_>>().into_iter().collect()
+fn headline(wording: &Wording) -> String {
+    let Wording { ledger, judgement, .. } = wording;
+    let mut line = match judgement.suspects.len() {
+        0 => "no suspect".into(),
+        1 => "1 suspect".into(),
+        count => format!("{count} suspects"),
+    };
+    let hosts = ledger.samples.hosts.len();
+    line += &format!(" in {} flows between {hosts} hosts", judgement.flow_count);
+    if judgement.passes > 0 {
+        line += &format!(", in {} passes", judgement.passes);
     }
-
-    pub(crate) fn suspect_ports(&self) -> &BTreeSet<usize> {
-        &self.suspect_ports
+    if let Some(best) = wording.best(&|_| true) {
+        let (figure, at_size) = (&ledger.criteria.figure, wording.at_size(best.size));
+        line +=
+            &format!("; the best flows have a median {figure} of {}{at_size}", rounded(best.value));
+        if hosts < 3 && ledger.criteria.comparison.judges() {
+            line += "; too few for the comparison to show a slow port, so give --min or --max";
+        }
     }
+    line
+}
 
-    fn suspects(&self) -> usize {
-        self.findings.iter().filter(|finding| finding.verdict == Verdict::Fail).count()
+impl Finding {
+    fn subject(&self) -> String {
+        match self.kind {
+            Kind::Rail if self.names[1].is_empty() => "every rail".into(),
+            Kind::Rail => format!("rail {}", self.names[1]),
+            _ => self.names[..2].join(" ").trim().into(),
+        }
+    }
+}
+
+impl Report {
+    pub(crate) fn new(ledger: &mut Ledger, run: &Run) -> Self {
+        let judgement = &ledger.judge();
+        let wording = Wording { ledger, judgement, run };
+        let mut findings: Vec<_> =
+            judgement.suspects.iter().map(|it| wording.suspect(it)).collect();
+        findings.extend(wording.notes());
+        findings.extend(judgement.passing.iter().map(|pair| wording.passing(pair)));
+        let shown = judgement.suspects.iter().take(MAX_LINES);
+        let mut coverage = run.remarks.clone();
+        coverage.extend(scope::coverage(ledger, judgement, run));
+        Self {
+            findings,
+            suspects: judgement.suspects.len(),
+            commands: shown.map(|suspect| next::command(suspect, ledger, run)).collect(),
+            headline: headline(&wording),
+            coverage,
+        }
     }
 
     pub(crate) fn status(&self) -> Status {
-        if self.suspects() > 0 { Status::No } else { Status::Yes }
+        if self.suspects > 0 { Status::No } else { Status::Yes }
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
-        self.findings.iter().map(|Finding { verdict, kind, names, dir, detail }| {
-            let columns = ["host", "device", "peer", "peer_device"].into_iter().zip(names);
-            let record = columns
-                .fold(Record::default(), |record, (column, name)| record.with(column, &**name));
-            let record = record.with("dir", *dir).with("verdict", Value::text(verdict));
-            record.with("kind", *kind).with("detail", &**detail)
+        self.findings.iter().map(|Finding { verdict, kind, names, switch, dir, detail }| {
+            let mut record =
+                Record::default().with("dir", *dir).with("verdict", Value::text(verdict));
+            for (column, name) in ["host", "device", "peer", "peer_device"].into_iter().zip(names) {
+                record = record.with(column, &**name);
+            }
+            record
+                .with("kind", kind_name(*kind))
+                .with("switch", &**switch)
+                .with("detail", &**detail)
         })
     }
 
-    pub(crate) fn summary(&self) -> String {
-        match self.suspects() {
-            0 => format!("no suspect in {}", self.scope),
-            1 => format!("1 suspect in {}", self.scope),
-            count => format!("{count} suspects in {}", self.scope),
-        }
+    /// The summary that follows the findings' records.
+    pub(crate) fn say_summary(&self) {
+        let commands = self.findings.iter().zip(&self.commands);
+        self.say(
+            commands
+                .map(|(finding, next)| format!("next, for {}: {next}", finding.subject()))
+                .collect(),
+        );
     }
 
-    /// Says it all on standard error, except that flows which recovered are only counted.
-    pub(crate) fn report(&self) {
-        let (recovered, listed): (Vec<_>, Vec<_>) =
-            self.findings.iter().partition(|f| f.verdict == Verdict::Note && f.kind == "pair");
-        let mut lines = vec![self.summary()];
-        for Finding { verdict, names, dir, detail, .. } in listed.iter().take(MAX_LINES) {
-            let way = match *dir {
+    /// Says it all, except that flows which recovered are only counted.
+    pub(crate) fn say_all(&self) {
+        let is_passing = |it: &&Finding| it.verdict == Verdict::Note && it.kind == Kind::Pair;
+        let passing = self.findings.iter().filter(is_passing).count();
+        let (listed, mut lines) = (&self.findings[..self.findings.len() - passing], Vec::new());
+        for (at, finding) in listed.iter().enumerate().take(MAX_LINES) {
+            let way = match finding.dir {
                 "out" => ", sending",
                 "in" => ", receiving",
                 _ => "",
             };
-            lines.push(text::printable(&format!(
-                "  {verdict} {}{way}: {detail}",
-                names[..2].join(" ").trim()
-            )));
+            lines.push(format!(
+                "{} {}{way}: {}",
+                finding.verdict,
+                finding.subject(),
+                finding.detail
+            ));
+            lines.extend(self.commands.get(at).map(|next| format!("  next: {next}")));
         }
         if listed.len() > MAX_LINES {
             lines.push(format!(
-                "  and {} more; rdma-mesh --suspects lists all",
+                "and {} more; rdma-mesh --suspects lists all",
                 listed.len() - MAX_LINES
             ));
         }
-        if !recovered.is_empty() {
+        if passing > 0 {
             lines.push(format!(
-                "  NOTE flows that were bad at first, but sound when run again: {}",
-                recovered.len()
+                "NOTE flows that were bad once, but sound when run again: {passing}"
             ));
         }
-        text::say(lines.join("\n"));
+        self.say(lines);
+    }
+
+    fn say(&self, lines: Vec<String>) {
+        let lines =
+            lines.iter().chain(&self.coverage).map(|line| format!("\n  {}", text::printable(line)));
+        text::say(format_args!("{}{}", self.headline, lines.collect::<String>()));
     }
 }

@@ -1,48 +1,43 @@
-//! What makes a flow slow: missing `--min` or `--max` or, without those, falling short of the
-//! median. A run and `--suspects` both take it from the options here, so they judge alike.
+//! What makes a flow bad, from the options. A run and `--suspects` both take it from here, so they
+//! judge alike.
 
-use common::blame::Comparison;
+use common::blame::{Criteria, Topology};
 use common::measure::Description;
 use common::record::Bounds;
 use common::{Failure, Result};
 
 use crate::options::Options;
 
-#[derive(Clone)]
-pub(crate) struct Standard {
-    pub(crate) bounds: Bounds,
-    /// The column that is compared with the median.
-    pub(crate) figure: &'static str,
-    pub(super) comparison: Comparison,
-}
+/// A bound on one of these says how fast is fast enough, and so replaces the comparison.
+const SPEEDS: [&str; 9] =
+    ["gbps", "mpps", "link_pct", "min_us", "p50_us", "mean_us", "p99_us", "p999_us", "max_us"];
 
-impl Standard {
-    pub(crate) fn new(options: &Options, tool: &Description) -> Result<Self> {
-        let bounds = Bounds::new(&options.min, &options.max, &tool.columns)?;
-        let default = Comparison::new(tool.higher_is_better);
-        let comparison = match (bounds.columns().next(), options.tolerance) {
-            (Some(_), Some(_)) => {
-                return Err(Failure::usage(
-                    "--tolerance is of the median, which --min and --max replace",
-                ));
-            }
-            (_, Some(100.0..)) if tool.higher_is_better => {
-                return Err(Failure::usage("--tolerance of a rate is below 100"));
-            }
-            (Some(_), None) => default.with_tolerance(None),
-            (None, Some(percent)) => default.with_tolerance(Some(percent / 100.0)),
-            (None, None) => default,
-        };
-        Ok(Self { bounds, figure: tool.figure, comparison })
+pub(crate) fn criteria(options: &Options, tool: &Description) -> Result<Criteria> {
+    let mut criteria = Criteria::new(tool.figure, tool.higher_is_better);
+    criteria.bounds = Bounds::new(&options.min, &options.max, &tool.columns)?;
+    if let Some(speed) = criteria.bounds.columns().find(|column| SPEEDS.contains(column)) {
+        let given = options.tolerance.map(|_| "--tolerance");
+        if let Some(option) = given.or(options.oversubscription.map(|_| "--oversubscription")) {
+            let cause =
+                format!("{option} is for the comparison, which a bound on {speed} replaces");
+            return Err(Failure::usage(cause));
+        }
+        criteria.comparison = criteria.comparison.with_tolerance(None);
     }
-
-    /// Whether the median judges, and not bounds.
-    pub(super) fn uses_median(&self) -> bool {
-        self.bounds.columns().next().is_none()
+    if let Some(percent) = options.tolerance {
+        if percent >= 100.0 && tool.higher_is_better {
+            return Err(Failure::usage("--tolerance of a rate is below 100"));
+        }
+        criteria.comparison = criteria.comparison.with_tolerance(Some(percent / 100.0));
     }
-
-    /// The columns without which a record cannot be judged.
-    pub(crate) fn columns(&self) -> impl Iterator<Item = &'static str> {
-        self.bounds.columns().chain(self.uses_median().then_some(self.figure))
+    if let Some(ratio) = options.oversubscription {
+        if !tool.higher_is_better {
+            return Err(Failure::usage("--oversubscription is about bandwidth, not latency"));
+        }
+        criteria.oversubscription = ratio;
     }
+    if let Some(path) = &options.topology {
+        criteria.topology = Topology::read(path)?;
+    }
+    Ok(criteria)
 }

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use common::blame::Comparison;
-use common::blame::{BAD_DATA, Obstacle};
-use common::record::{Bounds, Record};
+use common::blame::{BAD_DATA, Criteria, Health, Ledger, Obstacle};
+use common::record::Record;
 
-use super::{Ledger, Standard};
+use super::{Report, Run};
 
 fn ledger() -> Ledger {
-    let bounds = Bounds::default();
-    Ledger::new(Standard { bounds, figure: "gbps", comparison: Comparison::new(true) })
+    Ledger::new(Criteria::new("gbps", true))
 }
 
 fn flow(from: usize, to: usize, rail: usize, attempt: u8, result: Result<f64, String>) -> Record {
@@ -31,8 +29,7 @@ fn findings(ledger: &mut Ledger, verdict: &str) -> BTreeSet<String> {
         hosts.sort();
         format!("{} {} {} {}", hosts[1], hosts[0], record.get("device"), record.get("dir"))
     };
-    let judgement = ledger.judge();
-    judgement
+    Report::new(ledger, &Run::default())
         .records()
         .filter(|record| record.get("verdict").to_string() == verdict)
         .map(name)
@@ -98,8 +95,13 @@ fn a_second_try_excuses_anything_but_bad_data() {
         ledger.add(&flow(from, to, 0, 1, result)).unwrap();
     }
     ledger.add(&flow(2, 3, 0, 2, Ok(99.0))).unwrap();
-    while let Some(&([from, to], attempt)) = ledger.judge().to_run_again(1).first() {
-        ledger.add(&flow(from, to, 0, attempt, Ok(99.0))).unwrap();
+    let due = |ledger: &mut Ledger| {
+        let mut flows = ledger.judge().suspects.into_iter().flat_map(|it| it.to_confirm);
+        flows.find(|flow| flow.last_try == 1 && flow.health != Health::Corrupt)
+    };
+    while let Some(again) = due(&mut ledger) {
+        let [from, to] = ledger.samples.hosts_of(again.ports);
+        ledger.add(&flow(from, to, 0, 2, Ok(99.0))).unwrap();
     }
     assert_eq!(findings(&mut ledger, "FAIL"), ["n3 n2 d0 out".to_owned()].into());
     assert_eq!(findings(&mut ledger, "NOTE").len(), 1 + 5);

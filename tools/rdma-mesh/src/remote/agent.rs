@@ -19,7 +19,8 @@ use common::os::{self, Signals};
 use common::verbs::PortState;
 use common::{Failure, Result, Status};
 
-use super::wire::{self, HELLO, Inlet, Kind, Message, Outlet};
+use super::wire::{self, HELLO, Inlet, Kind, LIST_PORTS, Message, Outlet};
+use crate::check;
 use crate::test::Test;
 
 /// The status of an end that could not be started, as in a shell.
@@ -108,6 +109,11 @@ impl Agent {
         let (id, timeout) = (message.id, self.timeout);
         match (message.kind, self.ends.get_mut(&id)) {
             (Kind::Timeout, _) => self.timeout = Duration::from_millis(id as u64),
+            (Kind::Find, _) if message.body == LIST_PORTS.as_bytes() => {
+                // Asking for a port afterwards will say why there is none.
+                let list = move || Ok(diagnose::within(timeout, list_ports).unwrap_or_default());
+                self.searches.insert(id, thread::spawn(list));
+            }
             (Kind::Find, _) => {
                 let search = move || diagnose::within(timeout, move || find(&message.text()));
                 self.searches.insert(id, thread::spawn(search));
@@ -147,21 +153,37 @@ fn find(name: &str) -> Result<String> {
     fastest.map(Port::to_string).ok_or_else(|| diagnose::inactive(&ports))
 }
 
+fn list_ports() -> Result<String> {
+    let line = |port: &Port| match port.attributes.state {
+        PortState::Active => format!("{port} {}\n", port.attributes.gbps.unwrap_or(0.0)),
+        _ => format!("{port}\n"),
+    };
+    Ok(host::all_ports(&[])?.iter().map(line).collect())
+}
+
 impl End {
     fn start(message: &Message) -> Result<Self, String> {
         let words = shell_words::split(&message.text()).map_err(|error| error.to_string())?;
         let (device, words) = words.split_first().ok_or("no device was named")?;
-        // Nothing but a measuring tool is ever run.
-        let name = &Test::new(words).map_err(|failure| failure.one_line())?.words[0];
+        // Nothing but a tool of the toolkit is ever run.
+        let has_peer = !check::is_check(words);
+        if has_peer {
+            Test::new(words).map_err(|failure| failure.one_line())?;
+        }
+        let name = &words[0];
         let beside = std::env::current_exe().ok().map(|own| own.with_file_name(name));
         let mut command = Command::new(beside.filter(|path| path.exists()).unwrap_or(name.into()));
-        command.args(&words[1..]).arg(format!("--ib-dev={device}"));
-        Self::spawn(command, message.kind).map_err(|error| format!("cannot run {name}: {error}"))
+        command.args(&words[1..]).args(has_peer.then(|| format!("--ib-dev={device}")));
+        Self::spawn(command, has_peer.then_some(message.kind))
+            .map_err(|error| format!("cannot run {name}: {error}"))
     }
 
-    fn spawn(mut command: Command, kind: Kind) -> io::Result<Self> {
+    /// `role` is `None` for a tool that needs no peer.
+    fn spawn(mut command: Command, role: Option<Kind>) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
-        if kind == Kind::Client {
+        if role.is_none() {
+            command.stdin(Stdio::null()).stdout(Stdio::piped());
+        } else if role == Some(Kind::Client) {
             os::pass_descriptor(&mut command, theirs.as_raw_fd());
             command.arg("--format=json").arg(format!("--control-fd={}", theirs.as_raw_fd()));
             command.stdin(Stdio::null()).stdout(Stdio::piped());

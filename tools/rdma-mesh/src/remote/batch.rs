@@ -153,9 +153,7 @@ impl Flow {
             }
             Kind::Output => self.output.extend(message.body),
             Kind::Exit => {
-                let text = message.text();
-                let (status, errors) = text.split_once(' ').unwrap_or((&text, ""));
-                self.ends[side].exit = Some((status.parse().unwrap_or(-1), errors.into()));
+                self.ends[side].exit = Some(message.exit());
                 self.ends[other].send(fleet, Kind::Close, "");
             }
             _ => {}

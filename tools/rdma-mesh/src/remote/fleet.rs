@@ -11,8 +11,10 @@ use common::os::{self, Signals};
 use common::{Failure, Result, text};
 
 use super::launcher::{Launcher, Via};
-use super::wire::{self, HELLO, Kind, Message, Outlet};
+use super::wire::{self, HELLO, Kind, LIST_ID, LIST_PORTS, Message, Outlet};
 use crate::hosts::Host;
+use crate::rails::Listed;
+use crate::schedule::Pair;
 
 /// A jump host or a scheduler refuses too many new connections at once.
 const STARTING_AT_ONCE: usize = 128;
@@ -22,11 +24,13 @@ const GRACE: Duration = Duration::from_secs(1);
 const GRACE_AFTER_A_SIGNAL: Duration = Duration::from_millis(250);
 const KEPT_ERRORS: usize = 2048;
 
+pub(crate) const LAUNCH_REMEDY: &str = "check that --via runs a command on a host without asking for anything,\n\
+     that rdma-mesh is on that command's PATH (or give --peer-path),\n\
+     and that rdma-ports --check passes there";
+
 pub(crate) struct Launch {
     pub(crate) via: Via,
     pub(crate) agent: String,
-    /// Each rail's device as it was named; empty for a host's best.
-    pub(crate) rails: Vec<String>,
     pub(crate) timeout: Duration,
     pub(crate) connect_timeout: Duration,
 }
@@ -44,12 +48,17 @@ struct Node {
     launcher: Launcher,
     state: State,
     heard: Instant,
+    /// Its answer when asked for its ports.
+    list: Option<Message>,
 }
 
 #[derive(Clone, Default)]
 struct Port {
+    /// What its host is asked for; empty for the host's best.
+    asked: String,
     name: Option<String>,
     unusable: Option<String>,
+    given_up: Option<String>,
 }
 
 /// A port is known by its number: its host's times the number of rails, plus its rail's.
@@ -65,30 +74,38 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    /// Starts nothing yet.
+    /// Starts nothing yet. It has one rail until [`Fleet::set_rails`].
     pub(crate) fn new(hosts: Vec<Host>, launch: Launch) -> Result<Self> {
         os::raise_descriptor_limit();
         let signals = Signals::catch().context("catching signals")?;
         let now = Instant::now();
-        let node =
-            |host| Node { host, launcher: Launcher::default(), state: State::Waiting, heard: now };
-        let ports = vec![Port::default(); hosts.len() * launch.rails.len()];
+        let node = |host| Node {
+            host,
+            launcher: Launcher::default(),
+            state: State::Waiting,
+            heard: now,
+            list: None,
+        };
+        let ports = vec![Port::default(); hosts.len()];
         let nodes = hosts.into_iter().map(node).collect();
         Ok(Self { launch, nodes, ports, signals, spoke: now, interrupted: None, next_end: 0 })
     }
 
-    /// Launches every host, and waits until each port is found or has an obstacle.
-    pub(crate) fn start(&mut self, mut show: impl FnMut(&str)) -> Result<()> {
+    /// `asked` has each host's name for each rail.
+    pub(crate) fn set_rails(&mut self, asked: &[Vec<String>]) {
+        let port = |name: &String| Port { asked: name.clone(), ..Port::default() };
+        self.ports = asked.iter().flatten().map(port).collect();
+    }
+
+    /// Launches every host, and waits until each is up or lost.
+    pub(crate) fn start(&mut self, show: &mut dyn FnMut(&str)) -> Result<()> {
         while self.interrupted.is_none() {
-            let settled = |port| {
-                self.ports.get::<usize>(port).is_some_and(|p| p.name.is_some())
-                    || self.obstacle(port).is_some()
-            };
-            let ready = (0..self.ports.len()).filter(|&port| settled(port)).count();
-            if ready == self.ports.len() {
+            let is_ready = |node: &&Node| matches!(node.state, State::Up | State::Lost(_));
+            let ready = self.nodes.iter().filter(is_ready).count();
+            if ready == self.nodes.len() {
                 break;
             }
-            show(&format!("starting: {} of {} hosts", ready / self.rails(), self.nodes.len()));
+            show(&format!("starting: {ready} of {} hosts", self.nodes.len()));
             let starting = self.nodes.iter().filter(|node| node.state == State::Starting).count();
             let waiting = self.nodes.iter_mut().filter(|node| node.state == State::Waiting);
             for node in waiting.take((STARTING_AT_ONCE - starting).min(16)) {
@@ -99,8 +116,49 @@ impl Fleet {
         Ok(())
     }
 
+    /// Each host's ports; `None` for a host that is lost, or too old to list them.
+    pub(crate) fn list_ports(&mut self) -> Vec<Option<Vec<Listed>>> {
+        for node in &mut self.nodes {
+            node.launcher.input.send(Kind::Find, LIST_ID, LIST_PORTS);
+        }
+        let is_awaited = |node: &Node| node.state == State::Up && node.list.is_none();
+        while self.interrupted.is_none() && self.nodes.iter().any(is_awaited) {
+            self.listen();
+        }
+        let port = |line: &str| {
+            let (name, gbps) = line.split_once(' ').unwrap_or((line, ""));
+            Listed { name: name.into(), gbps: gbps.parse().ok() }
+        };
+        let answers =
+            self.nodes.iter_mut().map(|node| node.list.take().filter(|it| it.kind == Kind::Found));
+        answers.map(|answer| Some(answer?.text().lines().map(port).collect())).collect()
+    }
+
+    /// Waits until each port is found or has an obstacle.
+    pub(crate) fn find_ports(&mut self) {
+        for port in 0..self.ports() {
+            self.send(port, Kind::Find, port % self.rails(), self.ports[port].asked.clone());
+        }
+        let is_awaited = |fleet: &Self, port: usize| {
+            fleet.ports[port].name.is_none() && fleet.obstacle(port).is_none()
+        };
+        while self.interrupted.is_none() && (0..self.ports()).any(|port| is_awaited(self, port)) {
+            self.listen();
+        }
+    }
+
+    pub(crate) fn require_a_port(&self) -> Result<()> {
+        let obstacles: Option<Vec<_>> = (0..self.ports()).map(|port| self.obstacle(port)).collect();
+        match obstacles.filter(|_| self.interrupted.is_none()) {
+            Some(obstacles) => Err(Failure::could_not_start("no host has a port that can be used")
+                .evidence(&obstacles[0])
+                .remedy(LAUNCH_REMEDY)),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn rails(&self) -> usize {
-        self.launch.rails.len()
+        self.ports.len() / self.nodes.len()
     }
 
     pub(crate) fn ports(&self) -> usize {
@@ -113,30 +171,42 @@ impl Fleet {
 
     /// With its port number, unless it was never found.
     pub(crate) fn device(&self, port: usize) -> &str {
-        self.ports[port].name.as_ref().unwrap_or(&self.launch.rails[port % self.rails()])
+        self.ports[port].name.as_ref().unwrap_or(&self.ports[port].asked)
     }
 
     /// What to give an end for `-d`. A netdev's name is kept, since it also narrows the GIDs.
     pub(super) fn device_option(&self, port: usize) -> &str {
-        let (named, found) = (&self.launch.rails[port % self.rails()], self.device(port));
+        let (named, found) = (&self.ports[port].asked, self.device(port));
         if named.is_empty() || found.split(':').next() == Some(named) { found } else { named }
     }
 
-    pub(super) fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         self.launch.timeout
     }
 
     /// Why no flow can use a port, as the detail of a record.
     pub(crate) fn obstacle(&self, port: usize) -> Option<String> {
         let (host, device) = (self.host(port), self.device(port));
-        match (&self.nodes[port / self.rails()].state, &self.ports[port].unusable) {
+        let Port { unusable, given_up, .. } = &self.ports[port];
+        match (&self.nodes[port / self.rails()].state, unusable.as_ref().or(given_up.as_ref())) {
             (State::Lost(why), _) => Some(Obstacle::Host.prefix(host, device) + why),
-            (_, why) => why.as_ref().map(|why| Obstacle::Port.prefix(host, device) + why),
+            (_, why) => why.map(|why| Obstacle::Port.prefix(host, device) + why),
         }
     }
 
+    pub(crate) fn can_run(&self, pair: Pair) -> bool {
+        pair.iter().all(|&port| self.obstacle(port).is_none())
+    }
+
     pub(crate) fn give_up(&mut self, port: usize, why: String) {
-        self.ports[port].unusable.get_or_insert(why);
+        self.ports[port].given_up.get_or_insert(why);
+    }
+
+    /// Undoes every [`Fleet::give_up`].
+    pub(crate) fn take_back(&mut self) {
+        for port in &mut self.ports {
+            port.given_up = None;
+        }
     }
 
     pub(super) fn send(&mut self, port: usize, kind: Kind, id: usize, body: impl AsRef<[u8]>) {
@@ -162,6 +232,7 @@ impl Fleet {
         for (node, ports) in self.nodes.iter_mut().zip(self.ports.chunks_mut(rails)) {
             for message in node.messages(&self.launch) {
                 match (message.kind, ports.get_mut(message.id)) {
+                    (Kind::Found | Kind::Unusable, None) => node.list = Some(message),
                     (Kind::Found, Some(port)) => port.name = Some(message.text()),
                     (Kind::Unusable, Some(port)) => port.unusable = Some(message.text()),
                     (Kind::Alive, _) => {}
@@ -242,9 +313,6 @@ impl Node {
         self.state = State::Up;
         self.launcher.errors.buffer.clear();
         self.launcher.input.send(Kind::Timeout, launch.timeout.as_millis() as usize, "");
-        for (rail, name) in launch.rails.iter().enumerate() {
-            self.launcher.input.send(Kind::Find, rail, name);
-        }
     }
 
     fn check(&mut self, launch: &Launch, looked: Instant) {

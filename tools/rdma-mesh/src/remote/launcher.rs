@@ -13,11 +13,15 @@ const KEPT_LINES: usize = 3;
 
 /// The words that run a command on a host.
 #[derive(Clone)]
-pub(crate) struct Via(Vec<String>);
+pub(crate) struct Via {
+    words: Vec<String>,
+    /// As it was typed.
+    text: String,
+}
 
 impl Default for Via {
     fn default() -> Self {
-        Self(vec!["ssh".into(), PLACE.into()])
+        Self { words: vec!["ssh".into(), PLACE.into()], text: "ssh {}".into() }
     }
 }
 
@@ -27,7 +31,7 @@ impl FromStr for Via {
     fn from_str(text: &str) -> Result<Self, String> {
         let words = shell_words::split(text).map_err(|error| error.to_string())?;
         match words.iter().position(|word| word.contains(PLACE)) {
-            Some(1..) => Ok(Self(words)),
+            Some(1..) => Ok(Self { words, text: text.into() }),
             _ => Err("expected a command with {} for the host among its arguments, such as \
                  'ssh {}', 'srun -N1 -n1 -w {}' or 'kubectl exec -i {} --'"
                 .into()),
@@ -37,7 +41,11 @@ impl FromStr for Via {
 
 impl Via {
     pub(super) fn program(&self) -> &str {
-        &self.0[0]
+        &self.words[0]
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
     }
 }
 
@@ -54,7 +62,7 @@ pub(super) struct Launcher {
 impl Launcher {
     pub(super) fn start(via: &Via, login: &str, agent: &str) -> io::Result<Self> {
         let mut command = Command::new(via.program());
-        command.args(via.0[1..].iter().map(|word| word.replace(PLACE, login)));
+        command.args(via.words[1..].iter().map(|word| word.replace(PLACE, login)));
         command.args([agent, "--agent"]);
         os::detach(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
         let mut child = command.spawn()?;

@@ -6,11 +6,13 @@
 
 mod agent;
 mod batch;
+mod errand;
 mod fleet;
 mod launcher;
 mod wire;
 
 pub(crate) use agent::serve;
 pub(crate) use batch::{FlowResult, run_together};
-pub(crate) use fleet::{Fleet, Launch};
+pub(crate) use errand::{Answer, run_everywhere};
+pub(crate) use fleet::{Fleet, LAUNCH_REMEDY, Launch};
 pub(crate) use launcher::Via;

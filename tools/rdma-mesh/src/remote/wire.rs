@@ -10,6 +10,12 @@ use common::os;
 
 /// An agent's first line. The number changes with the meaning of any message.
 pub(super) const HELLO: &str = "rdma-mesh agent, protocol 1";
+/// A `Find` of this name, which no device has, asks for all of a host's ports. The answer has a line
+/// for each: its name and, if it is active, its speed. An agent stops at a kind that it does not
+/// know, whereas to this an old one just answers `Unusable`.
+pub(super) const LIST_PORTS: &str = "/list";
+/// The id of that `Find`. It is no rail's.
+pub(super) const LIST_ID: usize = 1 << 20;
 /// The most that is kept of what has not been taken; beyond it, the other side is talking nonsense.
 const MAX_BUFFER: usize = 16 << 20;
 
@@ -24,7 +30,8 @@ pub(super) enum Kind {
     Timeout,
     /// To an agent: find the port of this name, or the best one. The id is the rail.
     Find,
-    /// To an agent: start an end, with these words quoted as for a shell.
+    /// To an agent: start an end, with these words quoted as for a shell. The first is its device.
+    /// A client may be a tool that needs no peer, and then has an empty one.
     Client,
     Server,
     /// To an agent: end an end's control channel, or kill it.
@@ -76,6 +83,13 @@ impl Message {
 
     pub(super) fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// The status and the standard error in an `Exit`.
+    pub(super) fn exit(&self) -> (i32, String) {
+        let text = self.text();
+        let (status, errors) = text.split_once(' ').unwrap_or((&text, ""));
+        (status.parse().unwrap_or(-1), errors.into())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The shade of each pair of hosts: the worst rail's best try at the largest size. Rails may differ
-//! in speed, so each flow is a share of its own rail's median.
+//! in speed, so each flow is a share of the median of its own rail's healthy flows. Of a burn-in it
+//! is the worst pass.
 
 use super::map::FAILED;
 use super::mesh::{Figure, Mesh};
@@ -23,15 +24,16 @@ pub(super) fn shades(
     median_of: impl Fn([u32; 2]) -> Option<f32>,
 ) -> Vec<Option<u8>> {
     let largest = mesh.measurements.iter().map(|it| it.bytes).max().unwrap_or(0);
-    mesh.measurements.sort_unstable_by_key(|it| it.ports);
-    let mut shades = vec![None; mesh.hosts.len() * mesh.hosts.len()];
-    for tries in mesh.measurements.chunk_by(|a, b| a.ports == b.ports) {
+    mesh.measurements.sort_unstable_by_key(|it| (it.ports, it.pass));
+    let (samples, hosts) = (&mesh.ledger.samples, mesh.ledger.samples.hosts.len());
+    let mut shades = vec![None; hosts * hosts];
+    for tries in mesh.measurements.chunk_by(|a, b| a.ports == b.ports && a.pass == b.pass) {
         let ports = tries[0].ports;
         let median = median_of(ports).unwrap_or(f32::NAN);
         let drawn = tries.iter().filter(|it| it.bytes == largest || it.value.is_nan());
         let best = drawn.map(|it| shade(figure, it.value, median)).min();
-        let [from, to] = ports.map(|port| mesh.host_of_port[port as usize]);
-        let cell = &mut shades[from * mesh.hosts.len() + to];
+        let [from, to] = samples.hosts_of(ports);
+        let cell = &mut shades[from * hosts + to];
         *cell = best.max(*cell);
     }
     shades

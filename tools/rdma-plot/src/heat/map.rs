@@ -1,6 +1,7 @@
 //! A finished heat map. It knows no figures, only shades and remarks, and can group its hosts to
 //! fit a width.
 
+use common::blame::hostlist::natural_order;
 use common::text::printable;
 
 pub(crate) const SHADES: [&str; 6] = [">=90%", "75-90%", "50-75%", "25-50%", "<25%", "failed"];
@@ -17,8 +18,10 @@ pub(crate) struct Map {
     pub(crate) hosts: Vec<String>,
     /// Row by row: the worst rail's index into [`SHADES`].
     shades: Vec<Option<u8>>,
-    /// For each host, the lines that name its bad ports.
+    /// For each host, the lines that name what is bad there.
     remarks: Vec<Vec<String>>,
+    /// The lines that name what belongs to no host.
+    pub(crate) footnotes: Vec<String>,
 }
 
 /// A map with its hosts in groups, so that it fits.
@@ -28,21 +31,26 @@ pub(crate) struct Grid<'a> {
 }
 
 impl Map {
-    /// `shades` and `remarks` are in the order of `hosts`. The map sorts all three by name.
+    /// `shades`, `remarks` and `blocks` are in the order of `hosts`. The map sorts the hosts by their
+    /// block, and then by name.
     pub(super) fn new(
         title: &str,
         hosts: &[String],
         shades: &[Option<u8>],
         remarks: &[Vec<String>],
+        blocks: &[Vec<bool>],
     ) -> Self {
         let names: Vec<_> = hosts.iter().map(|host| printable(host)).collect();
         let mut order: Vec<_> = (0..hosts.len()).collect();
-        order.sort_by_cached_key(|&host| natural(&names[host]));
+        order.sort_by(|&a, &b| {
+            blocks[b].cmp(&blocks[a]).then_with(|| natural_order(&names[a], &names[b]))
+        });
         let mut map = Self {
             title: title.into(),
             hosts: Vec::new(),
             shades: Vec::new(),
             remarks: Vec::new(),
+            footnotes: Vec::new(),
         };
         for &from in &order {
             map.hosts.push(names[from].clone());
@@ -81,14 +89,4 @@ impl Grid<'_> {
         let groups = format!("; a cell is the worst of {0} by {0} hosts", self.group);
         format!("rows: from; columns: to{}", if self.group > 1 { &groups } else { "" })
     }
-}
-
-/// Sorts `gpu9` before `gpu10`.
-fn natural(name: &str) -> Vec<u8> {
-    let pieces = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let padded = |piece: &[u8]| {
-        let zeros = if piece[0].is_ascii_digit() { 20usize.saturating_sub(piece.len()) } else { 0 };
-        [&vec![b'0'; zeros], piece].concat()
-    };
-    pieces.flat_map(padded).collect()
 }

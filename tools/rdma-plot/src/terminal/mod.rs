@@ -83,6 +83,7 @@ impl Screen {
             lines.push(format!("{:>margin$} {body}{pointer}", self.fit(label, margin)));
         }
         lines.extend(self.remarks(&grid));
+        lines.extend(map.footnotes.iter().map(|line| self.fit(&format!("< {line}"), self.width)));
         lines.push(String::new());
         lines
     }
