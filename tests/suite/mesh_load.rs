@@ -96,7 +96,6 @@ fn a_burn_in_names_a_port_that_failed_for_a_while(rig: &Rig) {
     // In a ring of four, n2 has four ends a pass. Those of the second pass lose their port.
     let flapping = "#!/bin/sh\n[ $RDMA_SIM_HOST = 2 ] && n=1 && until mkdir end$n 2>&-; do n=$((n + 1)); done\n\
         case $n in [5-8]) export RDMA_SIM_PROFILE='roce state=down';; esac\n\
-        [ $RDMA_SIM_HOST = 4 ] && export RDMA_SIM_FAULT=retransmit=2\n\
         exec rdma-writebw \"$@\"";
     let copy = "cat >rdma-writebw; chmod +x rdma-writebw; cp $(command -v rdma-mesh) .";
     rig.a.command(format!("sh -c '{copy}'")).input(flapping).run().ok();
@@ -109,8 +108,14 @@ fn a_burn_in_names_a_port_that_failed_for_a_while(rig: &Rig) {
     run.dies_of(harness::Signal::Int)
         .says("FAIL n2 sim0:1: fails in 1 of ")
         .says("passes (pass 2, from ");
-    run.says("FAIL n4 sim0:1").says("n4 sim0:1 counted ");
-    assert_eq!(run.stderr.matches("\n  FAIL ").count(), 2);
+    run.says("1 suspect in");
+}
+
+on!(a_burn_in_names_a_port_that_counted_errors: sim);
+fn a_burn_in_names_a_port_that_counted_errors(rig: &Rig) {
+    let mesh = mesh(rig, 3, "n3) export RDMA_SIM_FAULT=retransmit=2;;");
+    let run = rig.a.run(format!("{mesh} --duration 0.5 --min gbps=0 -- rdma-writebw -e -n 50"));
+    run.exits(1).says("1 suspect in").says("FAIL n3 sim0:1").says(" counted ");
 }
 
 on!(a_burn_in_ends_after_its_time_with_a_whole_pass: sim);
