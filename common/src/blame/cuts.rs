@@ -4,6 +4,7 @@
 //! the flows show too little, and the topology's leaves are tried. Of groups that are all bad with
 //! each other, the largest is taken for the healthy rest of the fabric.
 
+use super::comparison::Comparison;
 use super::criteria::Criteria;
 use super::flows::Flow;
 use super::groups::{self, Groups, Matrix};
@@ -326,4 +327,27 @@ pub(super) fn name_sides(cuts: &mut [Suspect], samples: &Samples) {
             cut.names[2 * side] = samples.host_list(&cut.sides[side]);
         }
     }
+}
+
+/// A host with a bad port may have been in no group when the cuts were found. Whether the bad flows
+/// of `pair` are such a host's, with a side that is cut off in their direction.
+pub(super) fn explains_late(pair: &Suspect, suspects: &[Suspect], comparison: Comparison) -> bool {
+    let explains = |cut: &Suspect, inside: usize| {
+        let [own, other] = [inside, 1 - inside].map(|end| pair.sides[end][0]);
+        let is_covered = |way: usize| match (pair.typical[way], cut.typical[way ^ inside]) {
+            (Some(flow), Some(usual)) => !flow.is_beyond(&usual, comparison),
+            (flow, _) => flow.is_none(),
+        };
+        let has_bad_port = |it: &Suspect| {
+            matches!(it.kind, Kind::Host | Kind::Port) && it.ports.contains(&pair.ports[1 - inside])
+        };
+        cut.names[1] == pair.names[1 + 2 * inside]
+            && cut.sides[0].contains(&own)
+            && !cut.sides[0].contains(&other)
+            && is_covered(0)
+            && is_covered(1)
+            && suspects.iter().any(has_bad_port)
+    };
+    let mut cuts = suspects.iter().filter(|suspect| suspect.kind == Kind::Cut);
+    cuts.any(|cut| explains(cut, 0) || explains(cut, 1))
 }

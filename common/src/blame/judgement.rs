@@ -59,7 +59,9 @@ pub(super) fn judge(samples: &mut Samples, criteria: &Criteria, first: &[Referen
     rail_faults::join_across(&mut bad_rails, &rails);
     suspects.extend(bad_rails);
     suspects.extend(hosts::join(bad_ports, &in_play, samples, comparison));
-    suspects.extend(ports::pairs(&flows, samples, comparison));
+    let mut pairs = ports::pairs(&flows, samples, comparison);
+    pairs.retain(|pair| !cuts::explains_late(pair, &suspects, comparison));
+    suspects.extend(pairs);
 
     let sizes = references.list.iter().map(|reference| reference.size);
     Judgement {

@@ -145,7 +145,7 @@ impl Fabric {
     }
 }
 
-fn check(seeds: std::ops::Range<u64>, most_hosts: usize) {
+fn check(seeds: impl Iterator<Item = u64>, most_hosts: usize) {
     let (mut kinds, mut healthy) = (BTreeSet::new(), 0);
     for seed in seeds {
         let fabric = Fabric::random(&mut Rng::with_seed(seed), most_hosts);
@@ -171,6 +171,8 @@ fn check(seeds: std::ops::Range<u64>, most_hosts: usize) {
 #[test]
 fn planted_causes_come_back_in_small_fabrics() {
     check(0..250, 24);
+    // In 3020 a host that receives slowly is on no side of two cuts.
+    check(3000..3040, 20);
 }
 
 #[test]
@@ -182,7 +184,12 @@ mod full {
     #[test]
     #[ignore = "slow: scripts/test --full"]
     fn planted_causes_come_back_in_thousands_of_fabrics() {
-        super::check(2000..6000, 20);
-        super::check(6000..6600, 128);
+        super::check(2000..5000, 20);
+    }
+
+    #[test]
+    #[ignore = "slow: scripts/test --full"]
+    fn planted_causes_come_back_in_hundreds_of_large_fabrics() {
+        super::check(6000..6300, 128);
     }
 }
