@@ -7,8 +7,9 @@ use harness::{Outcome, Rig, on};
 use crate::mesh::mesh;
 use crate::mesh_coverage::judged;
 
-/// Slow links and few messages, so that the flows keep their pace on a few busy processors.
-const TOOL: &str = "rdma-writebw -e -s 1K -t 8 -D 100ms --warmup 0";
+/// Slow links and few messages, so that the flows keep their pace on a few busy processors. A
+/// count makes flows that share a link end together, which a time that is extended does not.
+const TOOL: &str = "rdma-writebw -e -s 1K -t 8 -n 25 --warmup 0";
 const RATE: f64 = 0.002;
 
 /// Leaves of `size` hosts. The second has uplinks for `weak` of its ports, and the others for all.
@@ -45,7 +46,7 @@ fn pairs_name_the_weak_leaf_among_9_hosts(rig: &mut Rig) {
 on!(pairs_name_the_weak_leaf_among_64_hosts: sim_full);
 fn pairs_name_the_weak_leaf_among_64_hosts(rig: &mut Rig) {
     let mesh = leaves(rig, 64, 8, 2.0);
-    let tool = TOOL.replace("100ms", "400ms");
+    let tool = TOOL.replace("25", "100");
     let run = rig.a.command(format!("{mesh} {JUDGING} -- {tool}")).limit(1800).run();
     assert_eq!(faults(rig, &run, JUDGING), ["FAIL cut n[9-16] sim0:1 n[1-8,17-64] leaf2 both"]);
     run.says("bad in 3 tries");
@@ -54,7 +55,7 @@ fn pairs_name_the_weak_leaf_among_64_hosts(rig: &mut Rig) {
 on!(a_bisection_finds_uplinks_that_fail_only_under_load: sim);
 fn a_bisection_finds_uplinks_that_fail_only_under_load(rig: &mut Rig) {
     let mesh = leaves(rig, 16, 4, 1.0).replace("--hosts", "--hosts n16,n5,n1 --hosts");
-    let tool = TOOL.replace("100ms", "300ms");
+    let tool = TOOL.replace("25", "80");
     let run = rig
         .a
         .command(format!("{mesh} {JUDGING} --pattern bisection --retries 1 -- {tool}"))
@@ -83,7 +84,7 @@ on!(all_to_all_runs_every_ordered_pair_at_once: sim);
 fn all_to_all_runs_every_ordered_pair_at_once(rig: &mut Rig) {
     rig.a.profile(&format!("roce rate={RATE}"));
     let line = format!("{} --pattern all-to-all --min gbps=0 --format json", mesh(rig, 4, ""));
-    let run = rig.a.run(format!("{line} -- {}", TOOL.replace("100ms", "500ms")));
+    let run = rig.a.run(format!("{line} -- {}", TOOL.replace("25", "60")));
     let records = run.ok().says("all-to-all: ").says("of the ports' 400").records();
     assert!(records.len() == 12 && records.iter().all(|record| record.count("round") == 1));
     // One after another, each would have had its port to itself.

@@ -19,7 +19,7 @@ use super::topology::Switches;
 /// is sound in a round in which few others cross the cut.
 const MOST: f32 = 0.6;
 /// The same for a leaf that the flows did not show by themselves.
-const NEARLY_ALL: f32 = 0.9;
+const NEARLY_ALL: f32 = 0.75;
 /// The other direction of a cut is bad too from this share on.
 const SOME: f32 = 0.25;
 /// The most that may be bad within a side.
