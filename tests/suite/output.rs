@@ -40,13 +40,16 @@ fn json_has_every_listed_column_and_reports_errors(rig: &Rig) {
 }
 
 on!(every_listed_column_has_a_value_in_some_run: sim);
-fn every_listed_column_has_a_value_in_some_run(rig: &Rig) {
+fn every_listed_column_has_a_value_in_some_run(rig: &mut Rig) {
+    rig.a.profile("gpus");
+    rig.b.profile("gpus");
     let bandwidth = [
-        "rdma-readbw -n 5 --rate-limit 1",
+        "rdma-readbw -n 5 --rate-limit 1 --gpu auto",
         "rdma-sendbw -c UD --mcg -s 64 -n 5",
         "rdma-writebw -e -D 50ms --interval 10ms",
     ];
-    let latency = ["rdma-sendlat -n 5 --histogram", "rdma-sendlat -e -D 50ms --interval 10ms"];
+    let latency =
+        ["rdma-sendlat -n 5 --histogram --gpu auto", "rdma-sendlat -e -D 50ms --interval 10ms"];
     for lines in [&bandwidth[..], &latency] {
         let mut records = Vec::new();
         for line in lines {
