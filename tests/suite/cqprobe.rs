@@ -1,16 +1,8 @@
 //! rdma-cqprobe: each probe on healthy devices, on simulated faults and on real drivers.
 
-use harness::{Backend, Host, Outcome, Rig, on};
+use harness::{Backend, Host, Rig, on};
 
-/// The probes that gave `verdict`.
-fn with(verdict: &str, outcome: &Outcome) -> Vec<String> {
-    let records = outcome.records().into_iter().filter(|record| record.text("verdict") == verdict);
-    records.map(|record| record.text("probe").to_owned()).collect()
-}
-
-fn listed() -> Vec<String> {
-    Host::plain().run("rdma-cqprobe --list").ok().stdout.lines().map(str::to_owned).collect()
-}
+use crate::probe_checks::{Catch, every_probe_catches, listed, with};
 
 on!(a_healthy_device_passes_every_listed_probe: sim);
 fn a_healthy_device_passes_every_listed_probe(rig: &mut Rig) {
@@ -19,16 +11,15 @@ fn a_healthy_device_passes_every_listed_probe(rig: &mut Rig) {
         assert_eq!(outcome.ok().records()[0].columns(), ["device", "probe", "verdict", "detail"]);
         assert_eq!(with("SKIP", &outcome).concat(), skipped);
         assert_eq!(with("NOTE", &outcome), ["post-cost"]);
-        let mut others = listed();
+        let mut others = listed("rdma-cqprobe");
         others.retain(|probe| probe != "post-cost" && probe != skipped);
         assert_eq!(with("PASS", &outcome), others);
         assert_eq!(outcome.stdout.contains("likewise with ibv_start_poll"), profile != "tiny");
     }
 }
 
-/// A probe, a fault that it must catch, and the few words that show it failed for that reason.
 /// Queue depths and the numbers of requests are the probe's own business.
-const CATCHES: [(&str, &str, &str); 40] = [
+const CATCHES: [Catch; 40] = [
     ("capacity", "cq-small", "overran"),
     ("overrun", "overrun-silent", "no IBV_EVENT_CQ_ERR"),
     ("duplex", "cq-small", "overran"),
@@ -73,22 +64,7 @@ const CATCHES: [(&str, &str, &str); 40] = [
 
 on!(every_probe_catches_its_faults: sim);
 fn every_probe_catches_its_faults(rig: &Rig) {
-    let mut covered = CATCHES.map(|(probe, ..)| probe).to_vec();
-    covered.dedup();
-    assert_eq!(covered, listed());
-    // Most of the time goes in waiting for what never comes, so several run at once.
-    for batch in CATCHES.chunks(10) {
-        let start = |(probe, fault, _): &(&str, &str, _)| {
-            rig.a.clone().fault(fault).spawn(format!("rdma-cqprobe {probe} --timeout 1"))
-        };
-        for (process, (_, _, words)) in
-            batch.iter().map(start).collect::<Vec<_>>().into_iter().zip(batch)
-        {
-            let record = process.wait().exits(1).record();
-            assert_eq!(record.text("verdict"), "FAIL");
-            assert!(format!(" {}", record.text("detail")).contains(words), "{words:?}: {record:?}");
-        }
-    }
+    every_probe_catches(rig, "rdma-cqprobe", &CATCHES);
 }
 
 on!(a_cq_sized_for_receives_alone_overruns: sim);
@@ -163,7 +139,7 @@ fn real_drivers_fail_only_where_the_manual_says(rig: &Rig) {
     let outcome = rig.a.command("rdma-cqprobe").limit(300).run();
     let failed = with("FAIL", &outcome);
     outcome.exits(if failed.is_empty() { 0 } else { 1 });
-    assert_eq!(outcome.records().len(), listed().len());
+    assert_eq!(outcome.records().len(), listed("rdma-cqprobe").len());
     assert_eq!(with("SKIP", &outcome), lacks);
     for probe in failed {
         assert!(defects.contains(&probe.as_str()), "the manual does not say that {probe} fails");

@@ -44,6 +44,7 @@ mod perftesting;
 mod plot;
 mod pods;
 mod ports;
+mod probe_checks;
 mod probing;
 mod providers;
 mod providers_cm;

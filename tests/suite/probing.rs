@@ -1,4 +1,4 @@
-//! What the two probing tools share: child processes, ports, reports and exit statuses.
+//! What the probing tools share: child processes, ports, reports and exit statuses.
 
 use harness::{Outcome, Rig, Signal, on};
 
@@ -46,6 +46,68 @@ fn ports_and_gids_are_chosen(rig: &mut Rig) {
     rig.a.run(format!("{line} -d sim1 -x 4")).exits(3).says("sim1:1 has no such GID");
     rig.a.run(format!("{line} -d sim0:1")).exits(3).says("sim0:1 is down");
     rig.a.profile("infiniband").run(format!("{line} -x 0")).ok();
+}
+
+on!(the_other_queue_pair_may_be_on_another_port: sim);
+fn the_other_queue_pair_may_be_on_another_port(rig: &mut Rig) {
+    let sent = |rig: &Rig, device: &str| {
+        let counter = format!("class/infiniband/{device}/ports/1/counters/port_xmit_packets");
+        let file = format!("$RDMA_SIM_FABRIC/host$RDMA_SIM_HOST/{counter}");
+        rig.a.shell(format!("cat {file}")).ok().stdout.trim().parse::<u64>().unwrap()
+    };
+    let port = "port; gid 0 v2 ipv6; gid 1 v2 ipv4";
+    rig.a.profile(&format!("roce; device small max_qp_wr=64 max_inline=0 extended=no; {port}"));
+    for tool in ["rdma-cqprobe", "rdma-inline-probe"] {
+        let outcome = rig.a.run(format!("{tool} --peer-dev small --format json"));
+        assert!(column(outcome.ok(), "device").iter().all(|port| port == "sim0:1"));
+        assert!(column(&outcome, "peer_device").iter().all(|port| port == "small:1"));
+        assert!(!column(&outcome, "verdict").contains(&"SKIP".to_owned()));
+    }
+    assert!(sent(rig, "small") > 0);
+
+    let line = "rdma-cqprobe flush --timeout 0.2 --peer-dev";
+    rig.a.profile("roce").run(format!("{line} sim0")).exits(3).says("no other active roce port");
+    rig.a.run(format!("{line} sim0 -d sim0")).ok();
+    rig.a.profile("roce; device cut; port; gid 0 v2 ipv4 dead=yes");
+    rig.a.run(format!("{line} cut -x 3")).exits(3).says("to cut:1 did not arrive");
+    rig.a.profile("roce; device ib; port link=infiniband; port link=infiniband");
+    rig.a.run(format!("{line} ib")).exits(2).says("use one of ib:1, ib:2");
+    rig.a.run(format!("{line} ib:2 -d sim0")).exits(3).says("ib:2 is infiniband, but sim0:1");
+    rig.a.run(format!("{line} ib:2")).ok().prints("ib:1");
+}
+
+on!(tap_has_a_line_for_every_probe: sim);
+fn tap_has_a_line_for_every_probe(rig: &mut Rig) {
+    let line = "rdma-cqprobe flush srq-overflow sq-overflow --format tap";
+    let outcome = rig.a.profile("tiny").fault("bad-wr").run(line);
+    let lines: Vec<_> = outcome.exits(1).stdout.lines().filter(|it| !it.starts_with('#')).collect();
+    let skipped = "ok 2 sim0:1 srq-overflow # SKIP the device has no shared receive queues";
+    let failed = "not ok 3 sim0:1 sq-overflow";
+    assert_eq!(lines, ["TAP version 13", "1..3", "ok 1 sim0:1 flush", skipped, failed]);
+    outcome.prints("# FAIL: ").prints("# rerun: rdma-cqprobe sq-overflow -d sim0:1\n");
+    let no_path =
+        rig.a.profile("roce").fault("cable-cut").run(format!("{line} -x 3 --timeout 0.2"));
+    no_path.exits(3).prints("ok 3 sim0:1 sq-overflow # SKIP could not run").prints("\nBail out! ");
+    rig.a.run(format!("{line} --columns probe")).exits(2).says("does not apply to --format tap");
+}
+
+on!(a_fail_gives_the_command_that_shows_it_again: sim);
+fn a_fail_gives_the_command_that_shows_it_again(rig: &mut Rig) {
+    for (fault, line, rerun) in [
+        (
+            "bad-wr",
+            "rdma-cqprobe flush sq-overflow -t 5 --outstanding 3 -x 3 -D 10ms",
+            "rdma-cqprobe sq-overflow --tx-depth 5 -D 0.01 -d sim0:1 -x 3",
+        ),
+        (
+            "inline-corrupt",
+            "rdma-inline-probe -s 70 --timeout 2",
+            "rdma-inline-probe -c UC --op write -s 70 -d sim0:1 --timeout 2",
+        ),
+    ] {
+        rig.a.fault(fault).run(line).exits(1).says(&format!("rerun a FAIL with: {rerun}\n"));
+        assert_eq!(rig.a.run(rerun).exits(1).record().text("verdict"), "FAIL");
+    }
 }
 
 on!(verbose_is_enough_for_a_bug_report: sim);

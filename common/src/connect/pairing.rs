@@ -88,23 +88,24 @@ pub(crate) fn explain(error: verbs::Error, path: &Path) -> Failure {
     Addresses::of(path).explain(error).evidence(format!("the path is from {path}"))
 }
 
-/// Connects two queue pairs of one port, through rdma_cm if that has an `address` to use.
+/// Connects two queue pairs of this process, through rdma_cm if that has `addresses` to use.
 pub(crate) fn to_each_other(
     [one, other]: [&Qp; 2],
-    how: &Connection,
-    address: Option<SocketAddr>,
+    [how, other_how]: &[Connection; 2],
+    addresses: Option<[SocketAddr; 2]>,
     limit: Duration,
 ) -> verbs::Result<[Bond; 2]> {
-    let Some(address) = address else {
-        let first = connect(one, how, Counterpart::numbered(other.number()))?;
-        return Ok([first, connect(other, how, Counterpart::numbered(one.number()))?]);
+    let Some([address, mut listening]) = addresses else {
+        let by_hand = |qp: &Qp, how: &Connection, to: &Qp| {
+            qp.connect(how, to.number()).map(|()| Bond { _cm_id: None })
+        };
+        return Ok([by_hand(one, how, other)?, by_hand(other, other_how, one)?]);
     };
-    let listener = cm::Listener::bind(address, how.route.traffic_class)?;
-    let mut listening = address;
+    let listener = cm::Listener::bind(listening, other_how.route.traffic_class)?;
     listening.set_port(listener.port());
     let dialer = cm::Dialer::new(address, listening)?;
     let dialled = begin(one, how, Counterpart::Listening(&dialer, limit))?;
-    let accepted = begin(other, how, Counterpart::Dialling(&listener, limit))?;
+    let accepted = begin(other, other_how, Counterpart::Dialling(&listener, limit))?;
     Ok([dialled.finish()?, accepted.finish()?])
 }
 

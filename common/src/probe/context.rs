@@ -1,5 +1,9 @@
-//! What a probe is given: one open port, and the means to connect queue pairs across it.
+//! What a probe is given: an open port, and the means to connect queue pairs across it.
+//!
+//! A connection has a near end and a far end. Whatever belongs to the far end (its CQs, its memory,
+//! its events) comes from [`ProbeContext::far`], which `--peer-dev` puts on another port.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,10 +26,14 @@ pub struct ProbeContext {
     /// The longest wait without progress.
     pub timeout: Duration,
     gid: Gid,
+    /// The way to the other end.
     route: Route,
+    /// The largest MTU that both ends have.
+    mtu: u32,
+    peer: Option<Box<ProbeContext>>,
 }
 
-/// Two queue pairs on one port, connected to each other.
+/// Two queue pairs that are connected to each other.
 pub struct Pair {
     pub near: Qp,
     pub far: Qp,
@@ -41,18 +49,61 @@ impl Pair {
 }
 
 impl ProbeContext {
-    /// With `global`, packets carry the GID even where a LID would do.
+    /// Each end is a port and the index of its GID. With `global`, packets carry the GID even where
+    /// a LID would do.
     pub(super) fn open(
-        port: &str,
-        gid_index: u32,
+        near: (&str, u32),
+        far: Option<(&str, u32)>,
         global: bool,
         timeout: Duration,
     ) -> Result<Self> {
-        let port = host::active_ports(&[port.to_owned()])?.swap_remove(0);
-        let gid = port.gids.iter().find(|gid| gid.index == gid_index);
-        let gid = gid.ok_or_else(|| diagnose::no_gid(&port))?;
-        let route = port.route(gid, port.attributes.lid, gid.address, global);
-        Ok(Self { domain: Domain::new(&port.device)?, gid: gid.clone(), port, timeout, route })
+        let near = find_end(near)?;
+        let Some(far) = far else { return Self::facing(&near, &near, global, timeout) };
+        let far = find_end(far)?;
+        let peer = Some(Box::new(Self::facing(&far, &near, global, timeout)?));
+        Ok(Self { peer, ..Self::facing(&near, &far, global, timeout)? })
+    }
+
+    fn facing(
+        (port, gid): &(Port, Gid),
+        (other, other_gid): &(Port, Gid),
+        global: bool,
+        timeout: Duration,
+    ) -> Result<Self> {
+        Ok(Self {
+            port: port.clone(),
+            domain: Domain::new(&port.device)?,
+            timeout,
+            gid: gid.clone(),
+            route: port.route(gid, other.attributes.lid, other_gid.address, global),
+            mtu: port.attributes.mtu.min(other.attributes.mtu),
+            peer: None,
+        })
+    }
+
+    /// Where the far end lives: on the port of `--peer-dev`, or else in this same context.
+    pub fn far(&self) -> &Self {
+        self.peer.as_deref().unwrap_or(self)
+    }
+
+    /// Whether the far end has a device context, and so a domain and events, of its own.
+    pub fn has_peer(&self) -> bool {
+        self.peer.is_some()
+    }
+
+    /// The largest MTU that both ends have.
+    pub fn mtu(&self) -> u32 {
+        self.mtu
+    }
+
+    /// An address handle in this context's domain that leads to the other end.
+    pub fn address_handle(&self) -> verbs::Result<AddressHandle> {
+        AddressHandle::new(&self.domain, &self.route)
+    }
+
+    /// How this end connects to the other by default.
+    pub(super) fn connection(&self) -> Connection {
+        Connection::new(self.route, self.mtu, Access::REMOTE_WRITE)
     }
 
     pub fn is_iwarp(&self) -> bool {
@@ -106,22 +157,34 @@ impl ProbeContext {
         create::srq(&self.domain, depth)
     }
 
-    /// Makes both queue pairs and connects them: by hand, or on iWARP through rdma_cm.
+    /// Makes both queue pairs and connects them: by hand, or on iWARP through rdma_cm. Each may be
+    /// written through. `far` must be made of what [`ProbeContext::far`] gives.
     pub fn pair(&self, near: &QpSpec, far: &QpSpec, retries: Retries) -> Result<Pair> {
-        let is_addressed = near.transport.is_addressed();
-        let (near, far) = (create::qp(near)?, create::qp(far)?);
-        let mut how = Connection::new(self.route, self.port.attributes.mtu, Access::REMOTE_WRITE);
-        how.retries = retries;
-        let cm_address = || self.port.cm_address().ok_or_else(|| diagnose::no_gid(&self.port));
-        let address = self.is_iwarp().then(cm_address).transpose()?;
-        let bonds = pairing::to_each_other([&near, &far], &how, address, self.timeout);
+        let mut how = [self.connection(), self.far().connection()];
+        for end in &mut how {
+            end.retries = retries;
+        }
+        self.connect(create::qp(near)?, create::qp(far)?, &how)
+    }
+
+    /// Connects two new queue pairs, each with its own settings, which begin as `connection`'s.
+    pub(super) fn connect(&self, near: Qp, far: Qp, how: &[Connection; 2]) -> Result<Pair> {
+        let addresses = match self.is_iwarp() {
+            true => Some([self.cm_address()?, self.far().cm_address()?]),
+            false => None,
+        };
+        let bonds = pairing::to_each_other([&near, &far], how, addresses, self.timeout);
         let bonds = bonds.map_err(|error| {
-            let ip = address.map_or(self.gid.ip(), |address| address.ip());
-            let link = self.port.attributes.link;
-            Addresses { link, gid: &self.gid, from: ip, to: ip }.explain(error)
+            let gids = [self.gid.ip(), self.far().gid.ip()];
+            let [from, to] = addresses.map_or(gids, |both| both.map(|address| address.ip()));
+            Addresses { link: self.port.attributes.link, gid: &self.gid, from, to }.explain(error)
         })?;
-        let handle = is_addressed.then(|| AddressHandle::new(&self.domain, &self.route));
+        let handle = near.is_addressed().then(|| AddressHandle::new(near.domain(), &how[0].route));
         Ok(Pair { handle: handle.transpose()?, near, far, _bonds: bonds })
+    }
+
+    fn cm_address(&self) -> Result<SocketAddr> {
+        self.port.cm_address().ok_or_else(|| diagnose::no_gid(&self.port))
     }
 
     /// An asynchronous event, if one is waiting.
@@ -132,4 +195,11 @@ impl ProbeContext {
         }
         calling("ibv_get_async_event", || device.next_event())
     }
+}
+
+fn find_end((name, gid_index): (&str, u32)) -> Result<(Port, Gid)> {
+    let port = host::active_ports(&[name.to_owned()])?.swap_remove(0);
+    let gid = port.gids.iter().find(|gid| gid.index == gid_index).cloned();
+    let gid = gid.ok_or_else(|| diagnose::no_gid(&port))?;
+    Ok((port, gid))
 }

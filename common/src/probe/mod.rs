@@ -1,8 +1,8 @@
 //! What the probing tools share.
 //!
-//! A tool names its cases and says how to run one in a [`ProbeContext`]. [`run`] then starts the
-//! tool again as a child process for each port and case, so that a provider that hangs or crashes
-//! costs one verdict and no more.
+//! A tool names its cases and says how to run one in a [`ProbeContext`]. [`run_cases`] then starts
+//! the tool again as a child process for each port and case, so that a provider that hangs or
+//! crashes costs one verdict and no more. Most tools are a table of [`Probe`]s given to [`main`].
 
 mod child;
 mod context;
@@ -13,14 +13,21 @@ mod options;
 mod queue;
 mod runner;
 mod survey;
+mod sweep;
+mod table;
+mod tap;
 mod trace;
 mod wait;
 
 pub use context::{Pair, ProbeContext};
 pub use finding::{Finding, Probed};
-pub use options::{Shared, gid_index};
+pub use options::{Output, Shared, gid_index};
 pub use queue::Queue;
-pub use runner::{Report, run};
+#[allow(deprecated)]
+pub use runner::run;
+pub use runner::{Case, Report, run_cases};
+pub use sweep::Sweep;
+pub use table::{Given, Probe, Request, TableOptions, main};
 pub use trace::{calling, remark, step};
 pub use wait::{SETTLE, until};
 

@@ -6,13 +6,14 @@ use anyhow::Context;
 
 use super::child::{self, Ended};
 use super::context::ProbeContext;
-use super::finding::Probed;
+use super::finding::{Finding, Probed};
 use super::job::Job;
 use super::options::Shared;
 use super::survey::{self, Target};
+use super::tap::Tap;
 use crate::os::{self, Signals};
 use crate::record::{Printer, Record, Value, Verdict};
-use crate::text::{join, say, warn};
+use crate::text::{join, printable, say, warn};
 use crate::verbs::Gid;
 use crate::{Failure, Result, Status};
 
@@ -24,6 +25,8 @@ pub struct Report {
     /// Every record that was not a SKIP.
     pub judged: Vec<Record>,
     failed: bool,
+    /// The command that runs each case that failed.
+    reruns: Vec<String>,
     last_skip: String,
     /// Why cases could not be run, each reason once.
     troubles: Vec<Failure>,
@@ -49,6 +52,9 @@ impl Report {
             return self.complete().map(|()| Status::Yes);
         }
         self.troubles.iter().for_each(say);
+        for command in &self.reruns {
+            say(format_args!("rerun a FAIL with: {}", printable(command)));
+        }
         Ok(Status::No)
     }
 
@@ -59,14 +65,39 @@ impl Report {
     }
 }
 
-/// Runs `probe` on each port for each of `cases`, which are the columns that tell them apart.
+/// One thing to try on each port.
+pub struct Case {
+    /// The columns that tell it from the others.
+    pub labels: Vec<(&'static str, String)>,
+    /// What makes the tool run just this case.
+    pub arguments: Vec<String>,
+}
+
+impl Case {
+    fn name(&self, target: &Target) -> String {
+        format!("{} {}", target.name, join(self.labels.iter().map(|(_, value)| value), " "))
+    }
+}
+
+#[deprecated = "use run_cases"]
+pub fn run(
+    shared: &Shared,
+    printer: Option<&mut Printer>,
+    cases: &[Vec<(&'static str, String)>],
+    probe: impl Fn(&ProbeContext, usize) -> Probed,
+) -> Result<Report> {
+    let case = |labels: &Vec<_>| Case { labels: labels.clone(), arguments: Vec::new() };
+    run_cases(shared, printer, &cases.iter().map(case).collect::<Vec<_>>(), probe)
+}
+
+/// Runs `probe` on each port for each of `cases`.
 ///
 /// In a child process this does one job and does not return, so whatever comes before it must
 /// print nothing and give the same cases again.
-pub fn run(
+pub fn run_cases(
     shared: &Shared,
     mut printer: Option<&mut Printer>,
-    cases: &[Vec<(&'static str, String)>],
+    cases: &[Case],
     probe: impl Fn(&ProbeContext, usize) -> Probed,
 ) -> Result<Report> {
     if let Some(job) = Job::own() {
@@ -79,26 +110,28 @@ pub fn run(
         }
     }
     let signals = Signals::catch().context("catching signals")?;
-    let mut runner = Runner { shared, printer, signals, report: Report::default() };
+    let tap = shared.tap.then(|| Tap::begin(targets.len() * cases.len())).transpose()?;
+    let mut runner = Runner { shared, printer, tap, signals, report: Report::default() };
     runner.tell(survey::versions());
     for target in &targets {
         match runner.choose_gid(target) {
             Ok(gid) => runner.probe_port(target, gid, cases)?,
-            Err(failure) => runner.report.add_trouble(failure),
+            Err(failure) => runner.leave_out(target, cases, failure)?,
         }
     }
     runner.signals.take().map_or(Ok(runner.report), |signal| os::die_by(signal))
 }
 
-fn labelled(target: &Target, case: &[(&'static str, String)]) -> Record {
+fn labelled(target: &Target, case: &Case) -> Record {
     let label =
         |record: Record, (column, value): &(_, String)| record.with(*column, value.as_str());
-    case.iter().fold(target.columns.clone(), label)
+    case.labels.iter().fold(target.columns.clone(), label)
 }
 
 struct Runner<'a> {
     shared: &'a Shared,
     printer: Option<&'a mut Printer>,
+    tap: Option<Tap>,
     signals: Signals,
     report: Report,
 }
@@ -111,7 +144,8 @@ impl Runner<'_> {
     }
 
     fn job(&self, to: &Target, gid: &Gid, timeout: Duration, case: Option<usize>) -> Result<Ended> {
-        let job = Job { port: to.name.clone(), gid_index: gid.index, timeout, case };
+        let peer = to.peer_for(gid);
+        let job = Job { port: to.name.clone(), gid_index: gid.index, peer, timeout, case };
         child::run(&job, self.shared, &self.signals)
     }
 
@@ -145,35 +179,49 @@ impl Runner<'_> {
         })
     }
 
-    fn probe_port(
-        &mut self,
-        target: &Target,
-        gid: &Gid,
-        cases: &[Vec<(&'static str, String)>],
-    ) -> Result<()> {
+    fn probe_port(&mut self, target: &Target, gid: &Gid, cases: &[Case]) -> Result<()> {
         self.tell(format_args!("{}: using {gid}", target.name));
         for (index, case) in cases.iter().enumerate() {
-            let labels = case.iter().map(|(_, value)| value);
-            self.tell(format_args!("{} {}:", target.name, join(labels, " ")));
+            self.tell(format_args!("{}:", case.name(target)));
             let start = Instant::now();
             let ended = self.job(target, gid, self.shared.timeout, Some(index))?;
             let signal = ended.signal;
             let record = labelled(target, case).with("gid_index", gid.index);
-            self.record(record.with("seconds", start.elapsed().as_secs_f64()), ended)?;
+            let record = record.with("seconds", start.elapsed().as_secs_f64());
+            self.record(target, case, record, ended)?;
             signal.inspect(|&signal| os::die_by(signal));
         }
         Ok(())
     }
 
-    fn record(&mut self, record: Record, ended: Ended) -> Result<()> {
+    /// TAP's plan has promised a line for each case, even on a port that cannot be probed.
+    fn leave_out(&mut self, target: &Target, cases: &[Case], failure: Failure) -> Result<()> {
+        if let Some(tap) = &mut self.tap {
+            for case in cases {
+                tap.test(&case.name(target), &Finding::from(failure.clone()), "")?;
+            }
+        }
+        self.report.add_trouble(failure);
+        Ok(())
+    }
+
+    fn record(&mut self, target: &Target, case: &Case, record: Record, ended: Ended) -> Result<()> {
         let Some(finding) = ended.finding else { return Ok(()) };
+        let rerun = self.shared.rerun(&case.arguments, &target.name);
         let record = (ended.columns.into_iter())
             .fold(record, |record, (column, value)| record.with(column, value))
             .with("verdict", Value::text(finding.verdict))
+            .with("rerun", rerun.as_str())
             .with("detail", finding.detail.as_str());
-        match &mut self.printer {
-            Some(printer) => printer.print(&record)?,
-            None => self.tell(format_args!("  {} {}", finding.verdict, finding.detail)),
+        match (&mut self.tap, &mut self.printer) {
+            (Some(tap), _) => tap.test(&case.name(target), &finding, &rerun)?,
+            (None, Some(printer)) => {
+                printer.print(&record)?;
+                if finding.verdict == Verdict::Fail {
+                    self.report.reruns.push(rerun);
+                }
+            }
+            (None, None) => self.tell(format_args!("  {} {}", finding.verdict, finding.detail)),
         }
         self.report.failed |= finding.verdict == Verdict::Fail;
         if let Some(failure) = finding.trouble {

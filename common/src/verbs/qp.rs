@@ -182,6 +182,14 @@ impl Qp {
         unsafe { (*self.raw).qp_num }
     }
 
+    pub(crate) fn domain(&self) -> &Arc<Domain> {
+        &self.spec.domain
+    }
+
+    pub(crate) fn is_addressed(&self) -> bool {
+        self.transport.is_addressed()
+    }
+
     /// What `ibv_create_qp` wrote back.
     pub fn granted(&self) -> Capacity {
         self.granted

@@ -30,7 +30,7 @@ impl EventCq {
         shape: &Shape,
     ) -> Probed<(Link, Self, Queue)> {
         let depth = shape.room(context);
-        let (event_cq, far) = (Self::new(context, depth)?, context.queue(depth, None)?);
+        let (event_cq, far) = (Self::new(context, depth)?, context.far().queue(depth, None)?);
         Ok((shape.link(context, &event_cq.queue.cq, &far.cq)?, event_cq, far))
     }
 

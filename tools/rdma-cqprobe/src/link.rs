@@ -9,6 +9,9 @@ use common::verbs::{Capacity, Cq, Memory, Op, QpSpec, Retries, Span, Srq, Transp
 /// A message is its own id, which is never 0.
 pub(crate) const MESSAGE: u32 = 8;
 
+const NEAR: usize = 0;
+const FAR: usize = 1;
+
 pub(crate) type Ids = RangeInclusive<u64>;
 
 pub(crate) fn first(count: u32) -> Ids {
@@ -17,7 +20,8 @@ pub(crate) fn first(count: u32) -> Ids {
 
 /// The depth that the user chose, or else `default` as far as the device allows.
 pub(crate) fn depth_or(context: &ProbeContext, chosen: Option<u32>, default: u32) -> u32 {
-    chosen.unwrap_or(default.min(context.port.device.limits.queue_depth))
+    let [near, far] = [context, context.far()].map(|end| end.port.device.limits.queue_depth);
+    chosen.unwrap_or(default.min(near).min(far))
 }
 
 #[derive(Clone, Default)]
@@ -39,13 +43,14 @@ impl Shape {
     /// A CQ depth that leaves room for rounding, and for a queue that takes more than it should.
     pub(crate) fn room(&self, context: &ProbeContext) -> u32 {
         let needed = self.depth + self.depth_back;
-        (4 * needed + 256).min(context.port.device.limits.cq_depth).max(needed)
+        let [near, far] = [context, context.far()].map(|end| end.port.device.limits.cq_depth);
+        (4 * needed + 256).min(near).min(far).max(needed)
     }
 
     /// A link, with a roomy CQ for its near end and another for its far end.
     pub(crate) fn open(&self, context: &ProbeContext) -> Probed<(Link, Queue, Queue)> {
-        let queue = || context.queue(self.room(context), None);
-        let (near, far) = (queue()?, queue()?);
+        let room = self.room(context);
+        let (near, far) = (context.queue(room, None)?, context.far().queue(room, None)?);
         Ok((self.link(context, &near.cq, &far.cq)?, near, far))
     }
 
@@ -55,17 +60,18 @@ impl Shape {
         near: &Arc<Cq>,
         far: &Arc<Cq>,
     ) -> Probed<Link> {
-        let spec = |sends: u32, receives: u32, cq| {
+        let spec = |end: &ProbeContext, sends: u32, receives: u32, cq| {
             let (sends, receives) = (sends.max(1), receives.max(1));
             let capacity = Capacity { sends, receives, send_sges: 1, inline: 0 };
-            QpSpec::new(&context.domain, Transport::Rc, capacity, cq)
+            QpSpec::new(&end.domain, Transport::Rc, capacity, cq)
         };
-        let mut far = spec(self.depth_back, self.depth, far);
+        let mut far = spec(context.far(), self.depth_back, self.depth, far);
         far.srq = self.srq.clone();
         let room = self.room(context);
-        let memory = context.memory(2 * room as usize * MESSAGE as usize)?;
-        let pair = context.pair(&spec(self.depth, self.depth_back, near), &far, self.retries)?;
-        Ok(Link { pair, memory, room })
+        let bytes = 2 * room as usize * MESSAGE as usize;
+        let memory = [context.memory(bytes)?, context.far().memory(bytes)?];
+        let near = spec(context, self.depth, self.depth_back, near);
+        Ok(Link { pair: context.pair(&near, &far, self.retries)?, memory, room })
     }
 }
 
@@ -73,7 +79,8 @@ pub(crate) struct Link {
     pub(crate) pair: Pair,
     /// How many consecutive ids have a source and a target of their own in `memory`.
     pub(crate) room: u32,
-    memory: Arc<Memory>,
+    /// The near end's and the far end's.
+    memory: [Arc<Memory>; 2],
 }
 
 impl Link {
@@ -85,25 +92,40 @@ impl Link {
         self.source(id) + MESSAGE as usize
     }
 
-    /// Signalled sends or writes.
+    /// Signalled sends or writes, for the near end to post.
     pub(crate) fn work(&self, op: Op, ids: Ids) -> Vec<Work<'_>> {
+        self.work_from(NEAR, op, ids)
+    }
+
+    /// Signalled sends, for the far end to post.
+    pub(crate) fn sends_back(&self, ids: Ids) -> Vec<Work<'_>> {
+        self.work_from(FAR, Op::Send, ids)
+    }
+
+    fn work_from(&self, end: usize, op: Op, ids: Ids) -> Vec<Work<'_>> {
+        let (own, other) = (&self.memory[end], &self.memory[1 - end]);
         let request = |id: u64| {
-            self.memory.write(self.source(id), &id.to_ne_bytes());
-            let mut work = Work::new(id, op, self.memory.span(self.source(id), MESSAGE));
-            work.remote = self.memory.remote(self.target(id));
+            own.write(self.source(id), &id.to_ne_bytes());
+            let mut work = Work::new(id, op, own.span(self.source(id), MESSAGE));
+            work.remote = other.remote(self.target(id));
             work
         };
         ids.map(request).collect()
     }
 
+    /// Receives for the far end to post.
     pub(crate) fn receives(&self, ids: Ids) -> Vec<(u64, Span<'_>)> {
-        ids.map(|id| (id, self.memory.span(self.target(id), MESSAGE))).collect()
+        ids.map(|id| (id, self.memory[FAR].span(self.target(id), MESSAGE))).collect()
     }
 
-    /// What the receive or the write with this id has left in memory.
+    pub(crate) fn near_receives(&self, ids: Ids) -> Vec<(u64, Span<'_>)> {
+        ids.map(|id| (id, self.memory[NEAR].span(self.target(id), MESSAGE))).collect()
+    }
+
+    /// What the receive or the write with this id has left in the far end's memory.
     pub(crate) fn arrived(&self, id: u64) -> u64 {
         let mut bytes = [0; MESSAGE as usize];
-        self.memory.read(self.target(id), &mut bytes);
+        self.memory[FAR].read(self.target(id), &mut bytes);
         u64::from_ne_bytes(bytes)
     }
 

@@ -1,19 +1,12 @@
 //! The command line.
 
-use std::time::Duration;
+use common::cli::units::number;
+use common::probe::Given;
 
-use common::cli::units::{self, number};
-
-common::probe_options! {
+common::table_options! {
     /// Checks that each active port's queues, completions and events keep the verbs contract.
     /// It needs no peer.
     pub(crate) struct Options {
-        /// the probes to run (default: all)
-        #[argh(positional, arg_name = "probe")]
-        pub(crate) probes: Vec<String>,
-        /// print the probes' names
-        #[argh(switch)]
-        pub(crate) list: bool,
         /// the entries to ask of the CQ under test
         #[argh(option, arg_name = "n", from_str_fn(depth))]
         pub(crate) cq_depth: Option<u32>,
@@ -35,9 +28,21 @@ common::probe_options! {
         /// retries when nothing answers, 0 to 7 (default: 6 and 7)
         #[argh(option, arg_name = "n", from_str_fn(retries))]
         pub(crate) retry_count: Option<u8>,
-        /// repeat each probe for this long, or until it fails
-        #[argh(option, short = 'D', arg_name = "time", from_str_fn(units::positive_time))]
-        pub(crate) duration: Option<Duration>,
+    }
+}
+
+impl Options {
+    pub(crate) fn given(&self) -> Given {
+        let all = [
+            ("--cq-depth", self.cq_depth),
+            ("--outstanding", self.outstanding),
+            ("--poll-batch", self.poll_batch),
+            ("--tx-depth", self.tx_depth),
+            ("--rx-depth", self.rx_depth),
+            ("--rnr-retry", self.rnr_retry.map(u32::from)),
+            ("--retry-count", self.retry_count.map(u32::from)),
+        ];
+        all.into_iter().filter_map(|(option, value)| Some((option, value?.to_string()))).collect()
     }
 }
 

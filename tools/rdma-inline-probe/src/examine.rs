@@ -55,7 +55,7 @@ pub(crate) fn examine(context: &ProbeContext, case: Case, options: &Options) -> 
 
 fn examine_grant(context: &ProbeContext, case: Case, grant: &Grant, options: &Options) -> Probed {
     let granted = grant.returned.inline;
-    let mtu = if case.transport == Transport::Ud { context.port.attributes.mtu } else { u32::MAX };
+    let mtu = if case.transport == Transport::Ud { context.mtu() } else { u32::MAX };
     let most = mtu.min(MOST_BYTES);
     if let Some(size) = options.size.filter(|&size| size > most) {
         return Err(Finding::skip(format!("a datagram of {size} bytes is over the MTU, {mtu}")));

@@ -31,8 +31,9 @@ pub(crate) struct Lane {
     pair: Pair,
     sent: Queue,
     received: Queue,
-    /// [`BURST`] targets and then as many sources, `stride` apart.
-    memory: Arc<Memory>,
+    /// [`BURST`] of each, `stride` apart.
+    sources: Arc<Memory>,
+    targets: Arc<Memory>,
     stride: usize,
     sges: usize,
     case: Case,
@@ -56,12 +57,18 @@ impl Lane {
         capacity: Capacity,
         longest: u32,
     ) -> Probed<Self> {
-        let (sent, received) = (context.queue(4 * BURST, None)?, context.queue(4 * BURST, None)?);
-        let spec = |queue| calls.spec(context, case, capacity, queue);
+        let far = context.far();
+        let (sent, received) = (context.queue(4 * BURST, None)?, far.queue(4 * BURST, None)?);
+        let sender = calls.spec(context, case, capacity, &sent);
+        // The far end sends nothing, and may be a device with other limits.
+        let receives = capacity.receives.min(far.port.device.limits.queue_depth);
+        let plain = Capacity { sends: 1, receives, send_sges: 1, inline: 0 };
+        let receiver = Calls::Classic.spec(far, case, plain, &received);
         let stride = (UD_HEADER + longest) as usize + GUARD * (1 + capacity.send_sges as usize);
         Ok(Self {
-            memory: context.memory(2 * BURST as usize * stride)?,
-            pair: context.pair(&spec(&sent), &spec(&received), Retries::default())?,
+            sources: context.memory(BURST as usize * stride)?,
+            targets: far.memory(BURST as usize * stride)?,
+            pair: context.pair(&sender, &receiver, Retries::default())?,
             sent,
             received,
             stride,
@@ -123,13 +130,13 @@ impl Lane {
     fn post_burst(&mut self, trial: Trial) -> Probed<Option<Refused>> {
         let burst = BURST.min(self.pair.near.granted().sends / 2).max(1);
         while self.posted < self.end.min(self.verified + u64::from(burst)) {
-            let (message, target) = (self.posted, self.target(self.posted));
-            self.memory.write(target, &vec![BLANK; self.stride]);
+            let (message, target) = (self.posted, self.slot(self.posted));
+            self.targets.write(target, &vec![BLANK; self.stride]);
             // A refused message has left its receive for this one.
             if self.ready == message {
                 self.pair
                     .far
-                    .post_receive(&[(message, self.memory.span(target, self.stride as u32))])?;
+                    .post_receive(&[(message, self.targets.span(target, self.stride as u32))])?;
                 self.ready += 1;
             }
             if let Err(refused) = self.post(trial, message) {
@@ -140,7 +147,7 @@ impl Lane {
                 self.pair.near.post_send(&[Work::new(
                     message,
                     Op::Send,
-                    self.memory.span(0, 0),
+                    self.sources.span(0, 0),
                 )])?;
                 self.sends_due += 1;
             }
@@ -150,14 +157,14 @@ impl Lane {
 
     /// Posts one message, and spoils its source at once if it is inline.
     fn post(&self, trial: Trial, message: u64) -> Result<(), Refused> {
-        let source = self.target(message) + BURST as usize * self.stride;
+        let source = self.slot(message);
         let (bytes, spoiled) = (pattern(trial, message), vec![SPOILED; self.stride]);
         let sges = if trial.style == Style::SeveralSges { self.sges } else { 1 };
-        let mut work = Work::new(message, self.case.op, self.memory.span(0, 0));
+        let mut work = Work::new(message, self.case.op, self.sources.span(0, 0));
         let mut offset = source;
         for piece in bytes.chunks(bytes.len().div_ceil(sges).max(1)) {
-            self.memory.write(offset, piece);
-            let span = self.memory.span(offset, piece.len() as u32);
+            self.sources.write(offset, piece);
+            let span = self.sources.span(offset, piece.len() as u32);
             work.spans.push(if trial.style == Style::WrongKey {
                 span.with_wrong_key()
             } else {
@@ -165,7 +172,7 @@ impl Lane {
             });
             offset += piece.len() + GUARD;
         }
-        work.remote = self.memory.remote(self.target(message));
+        work.remote = self.targets.remote(self.slot(message));
         work.datagram = self.pair.datagram();
         work.immediate = trial.immediate.then(|| immediate(message));
         work.inline = trial.style != Style::NotInline;
@@ -174,7 +181,7 @@ impl Lane {
             Calls::Extended { .. } => self.pair.near.post_extended(&work)?,
         }
         if work.inline {
-            self.memory.write(source, &spoiled);
+            self.sources.write(source, &spoiled);
         }
         Ok(())
     }
@@ -182,7 +189,7 @@ impl Lane {
     fn compare(&self, trial: Trial, message: u64, receive: &Completion) -> Option<Fault> {
         let header = if self.case.transport == Transport::Ud { UD_HEADER } else { 0 };
         let (due, mut found) = (pattern(trial, message), vec![0; trial.size as usize + GUARD]);
-        self.memory.read(self.target(message) + header as usize, &mut found);
+        self.targets.read(self.slot(message) + header as usize, &mut found);
         let (payload, guard) = found.split_at(due.len());
         let length = (self.case.op == Op::Send).then_some(trial.size + header);
         let unreliable_write = self.case.op == Op::Write && self.case.transport != Transport::Rc;
@@ -199,7 +206,7 @@ impl Lane {
         }
     }
 
-    fn target(&self, message: u64) -> usize {
+    fn slot(&self, message: u64) -> usize {
         (message % u64::from(BURST)) as usize * self.stride
     }
 }

@@ -30,18 +30,21 @@ const EXTENDED_COLUMNS: [Column; 2] = [
 fn main() -> ExitCode {
     common::cli::main("rdma-inline-probe", |options: Options| {
         let mut printer = options.shared().printer_with(&COLUMNS, &EXTENDED_COLUMNS)?;
-        Ok(run(&options, &mut printer).inspect_err(|failure| printer.print_failure(failure))?)
+        let status = run(&options, &mut printer);
+        Ok(status.inspect_err(|failure| options.shared().print_failure(&printer, failure))?)
     })
 }
 
 fn run(options: &Options, printer: &mut Printer) -> Result<Status> {
     let cases = options.cases()?;
-    let labels = |case: &options::Case| {
-        vec![("transport", case.transport.to_string()), ("op", case.op.to_string())]
+    let labels = |case: &options::Case| probe::Case {
+        labels: vec![("transport", case.transport.to_string()), ("op", case.op.to_string())],
+        arguments: options.arguments_for(*case),
     };
     let labels: Vec<_> = cases.iter().map(labels).collect();
     let one = |context: &ProbeContext, case: usize| examine::examine(context, cases[case], options);
-    let report = probe::run(&options.shared(), (!options.safe).then_some(printer), &labels, one)?;
+    let report =
+        probe::run_cases(&options.shared(), (!options.safe).then_some(printer), &labels, one)?;
     if options.safe { print_safe_size(report) } else { report.status() }
 }
 

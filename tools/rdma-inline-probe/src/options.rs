@@ -54,6 +54,17 @@ const CASES: [(Transport, Op); 5] = [
 ];
 
 impl Options {
+    /// What selects `case` alone, at the same sizes.
+    pub(crate) fn arguments_for(&self, Case { transport, op }: Case) -> Vec<String> {
+        let mut words = vec!["-c".into(), transport.to_string(), "--op".into(), op.to_string()];
+        for (option, bytes) in [("-I", self.inline_size), ("-s", self.size)] {
+            if let Some(bytes) = bytes {
+                words.extend([option.to_owned(), bytes.to_string()]);
+            }
+        }
+        words
+    }
+
     pub(crate) fn cases(&self) -> Result<Vec<Case>> {
         let clash = self.size.map(|_| "--size").or(self.shared().record_option());
         if let Some(option) = clash.filter(|_| self.safe) {

@@ -20,7 +20,7 @@ use std::sync::OnceLock;
 
 pub(crate) use counter_names::Counter;
 pub(crate) use faults::Fault;
-use faults::Faults;
+use faults::{Faults, Named};
 pub(crate) use gpu::{Gpu, Vendor};
 pub(crate) use host::{Device, Host, Node};
 pub(crate) use port::{GID_TABLE_LENGTH, Gid, GidType, Interface, MAX_HOSTS, MAX_PORTS, Port};
@@ -52,7 +52,7 @@ pub(crate) fn faults() -> &'static Faults {
 }
 
 /// Whether a fault was asked for and has begun.
-pub(crate) fn fault(which: Fault) -> bool {
+pub(crate) fn fault(which: impl Named) -> bool {
     faults().number(which).is_some()
 }
 

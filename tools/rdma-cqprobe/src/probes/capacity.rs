@@ -143,7 +143,7 @@ impl Flood {
         };
         while sends + receives > 0 {
             let shape = Shape { depth_back: receives.min(most), ..Shape::deep(sends.min(most)) };
-            let witness = context.queue(shape.room(context), None)?;
+            let witness = context.far().queue(shape.room(context), None)?;
             let link = shape.link(context, &queue.cq, &witness.cq)?;
             flood.links.push((link, ids(shape.depth), ids(shape.depth_back)));
             flood.witnesses.push(witness);
@@ -156,9 +156,9 @@ impl Flood {
     fn post(&self) -> Result<(), Refused> {
         self.links.iter().try_for_each(|(link, out, back)| {
             link.pair.far.post_receive(&link.receives(out.clone()))?;
-            link.pair.near.post_receive(&link.receives(back.clone()))?;
+            link.pair.near.post_receive(&link.near_receives(back.clone()))?;
             link.pair.near.post_send(&link.work(Op::Send, out.clone()))?;
-            link.pair.far.post_send(&link.work(Op::Send, back.clone()))
+            link.pair.far.post_send(&link.sends_back(back.clone()))
         })
     }
 }

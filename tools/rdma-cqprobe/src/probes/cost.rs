@@ -17,7 +17,7 @@ pub(super) fn post(context: &ProbeContext, options: &Options) -> Probed {
     let [mut send, mut receive, mut refusal] = [None; 3];
     for _ in 0..TRIES {
         let (link, ..) = Shape { depth_back: receives, ..Shape::deep(sends) }.open(context)?;
-        let (qp, span) = (&link.pair.near, link.receives(first(1))[0].1);
+        let (qp, span) = (&link.pair.near, link.near_receives(first(1))[0].1);
         keep_best(&mut receive, qp.time_receives(span, receives), receives, receives);
         // This fills whatever room rounding has added.
         qp.time_receives(span, 2 * qp.granted().receives + 64);

@@ -149,7 +149,7 @@ pub(super) fn flush(context: &ProbeContext, options: &Options) -> Probed {
     let receives = u64::from(sends) + 1..=u64::from(sends + count);
     let mut work = link.work(Op::Send, first(sends));
     work.iter_mut().for_each(|work| work.signalled = work.id % 2 == 1);
-    link.pair.near.post_receive(&link.receives(receives.clone()))?;
+    link.pair.near.post_receive(&link.near_receives(receives.clone()))?;
     link.pair.near.post_send(&work)?;
     nothing_more(&mut queue)?;
     link.pair.near.fail()?;
@@ -177,7 +177,7 @@ fn posted_late(
     let (qp, mut stuck) = (&link.pair.near, Vec::new());
     for (id, kind) in [(1, "receive"), (2, "send")] {
         let posted = match kind {
-            "receive" => qp.post_receive(&link.receives(id..=id)),
+            "receive" => qp.post_receive(&link.near_receives(id..=id)),
             _ => qp.post_send(&link.work(Op::Send, id..=id)),
         };
         if let Err(Refused { code, .. }) = posted {

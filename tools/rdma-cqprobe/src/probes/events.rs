@@ -128,7 +128,7 @@ type Provoke = fn(&Link) -> Probed<()>;
 const SOLICITING: [(&str, Provoke); 3] = [
     ("a solicited receive", |link| send_back(link, true)),
     ("a flushed receive", |link| {
-        link.pair.near.post_receive(&link.receives(first(1)))?;
+        link.pair.near.post_receive(&link.near_receives(first(1)))?;
         Ok(link.pair.near.fail()?)
     }),
     // It comes last because iWARP has no such error.
@@ -136,9 +136,9 @@ const SOLICITING: [(&str, Provoke); 3] = [
 ];
 
 fn send_back(link: &Link, solicited: bool) -> Probed<()> {
-    let mut work = link.work(Op::Send, first(1));
+    let mut work = link.sends_back(first(1));
     work[0].solicited = solicited;
-    link.pair.near.post_receive(&link.receives(first(1)))?;
+    link.pair.near.post_receive(&link.near_receives(first(1)))?;
     Ok(link.pair.far.post_send(&work)?)
 }
 

@@ -44,12 +44,12 @@ pub(super) fn receive_queue(context: &ProbeContext, options: &Options) -> Probed
 
 /// The same for a shared receive queue (ibv_post_srq_recv(3)).
 pub(super) fn shared_queue(context: &ProbeContext, options: &Options) -> Probed {
-    let limit = context.port.device.limits.srq_depth;
+    let limit = context.far().port.device.limits.srq_depth;
     if limit == 0 {
         return Err(Finding::skip("the device has no shared receive queues"));
     }
     let asked = options.rx_depth.unwrap_or(DEPTH.min(limit));
-    let srq = context.shared_queue(asked)?;
+    let srq = context.far().shared_queue(asked)?;
     let (link, sent, received) =
         Shape { srq: Some(srq.clone()), ..Shape::deep(asked) }.open(context)?;
     overflow_receives(&link, (sent, received), (asked, srq.depth()), |list| srq.post_receive(list))

@@ -97,7 +97,12 @@ fn both_ways(
         }
         made => made?,
     };
-    let mut far = context.extended_queue(shape.room(context))?;
+    let mut far = match context.far().extended_queue(shape.room(context)) {
+        Err(missing) if missing.verdict == Verdict::Skip => {
+            context.far().queue(shape.room(context), None)?
+        }
+        made => made?,
+    };
     let link = shape.link(context, &near.cq, &far.cq)?;
     check(&link, &mut near, &mut far)
         .map_err(|found| found.under("ibv_poll_cq passes, but with ibv_start_poll"))?;

@@ -1,4 +1,6 @@
 //! The faults that can be asked for, and when each strikes. README.md describes them.
+//!
+//! Each family of faults is a file here with an enum of its own, and a row in `FAMILIES`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -18,108 +20,39 @@ enum Takes {
     Verb,
 }
 
+/// A fault of any family.
+pub(crate) trait Named: Copy {
+    fn name(self) -> &'static str;
+}
+
+/// Declares a family: its enum, and `KNOWN`, its entry for `FAMILIES`.
 macro_rules! faults {
-    ($($variant:ident $name:literal $takes:expr,)*) => {
+    ($family:ident: $($variant:ident $name:literal $takes:expr,)*) => {
         #[derive(Clone, Copy, PartialEq)]
-        pub(crate) enum Fault { $($variant),* }
-        const KNOWN: &[(Fault, &str, Takes)] = {
-            use Takes::*;
-            &[$((Fault::$variant, $name, $takes)),*]
+        pub(crate) enum $family { $($variant),* }
+
+        pub(super) const KNOWN: &[(&str, super::Takes)] = {
+            use super::Takes::*;
+            &[$(($name, $takes)),*]
         };
+
+        impl super::Named for $family {
+            fn name(self) -> &'static str {
+                KNOWN[self as usize].0
+            }
+        }
     };
 }
 
-faults! {
-    NoKernel "no-kernel" Nothing,
-    NoDevice "no-device" Nothing,
-    NoNode "no-node" Nothing,
-    NoProvider "no-provider" Nothing,
-    NoSm "no-sm" Nothing,
-    DeadGid "dead-gid" Range(0, u64::MAX),
-    PcieSlow "pcie-slow" Nothing,
-    PcieUplinkSlow "pcie-uplink-slow" Nothing,
-    NoRdmaCm "no-rdma-cm" Nothing,
-    Memlock "memlock" Nothing,
-    Fail "fail" Verb,
-    Hang "hang" Verb,
-    Crash "crash" Verb,
-    Inline928 "inline-928" Nothing,
-    InlineClamp "inline-clamp" Number(64),
-    InlineAny "inline-any" Nothing,
-    InlineRefuse "inline-refuse" Range(65, u64::MAX),
-    InlineHang "inline-hang" Range(65, u64::MAX),
-    InlineError "inline-error" Range(65, u64::MAX),
-    InlineCorrupt "inline-corrupt" Range(65, u64::MAX),
-    InlineLate "inline-late" Range(1, u64::MAX),
-    InlineTruncate "inline-truncate" Nothing,
-    InlineLkey "inline-lkey" Nothing,
-    PollFull "poll-full" Every(50),
-    PollExcess "poll-excess" Every(50),
-    PollPastEnd "poll-past-end" Every(50),
-    PollNegative "poll-negative" Nothing,
-    PollBlocks "poll-blocks" Nothing,
-    LoseCompletion "lose-completion" Every(300),
-    RepeatCompletion "repeat-completion" Every(300),
-    ReorderCompletion "reorder-completion" Every(10),
-    WrongId "wrong-id" Every(300),
-    WrongLength "wrong-length" Every(300),
-    CqSmall "cq-small" Nothing,
-    OverrunSilent "overrun-silent" Nothing,
-    SqOverwrite "sq-overwrite" Nothing,
-    RqOverwrite "rq-overwrite" Nothing,
-    SrqOverwrite "srq-overwrite" Nothing,
-    BadWr "bad-wr" Nothing,
-    QueueClamp "queue-clamp" Nothing,
-    QueueShort "queue-short" Nothing,
-    UnsignalledCompletes "unsignalled-completes" Nothing,
-    SlotsLeak "slots-leak" Nothing,
-    RnrGivesUp "rnr-gives-up" Nothing,
-    RnrNoResend "rnr-no-resend" Nothing,
-    RnrLimitIgnored "rnr-limit-ignored" Nothing,
-    RetryLimitIgnored "retry-limit-ignored" Nothing,
-    Retry7Forever "retry-7-forever" Nothing,
-    NoFlush "no-flush" Nothing,
-    NoFlushUnsignalled "no-flush-unsignalled" Nothing,
-    NoFlushLate "no-flush-late" Nothing,
-    LoseEvent "lose-event" Every(1),
-    DoubleEvent "double-event" Nothing,
-    UnarmedEvent "unarmed-event" Nothing,
-    SolicitedMissed "solicited-missed" Nothing,
-    SolicitedErrorMissed "solicited-error-missed" Nothing,
-    ChannelBlocks "channel-blocks" Nothing,
-    DestroyUnacked "destroy-unacked" Nothing,
-    AckIgnored "ack-ignored" Nothing,
-    AsyncEvent "async-event" Number(99),
-    PortDown "port-down" Nothing,
-    DeviceFatal "device-fatal" Nothing,
-    QpFatal "qp-fatal" Nothing,
-    ErrorCompletion "error-completion" Number(21),
-    CableCut "cable-cut" Nothing,
-    DropLarge "drop-large" Number(1024),
-    FlipBit "flip-bit" Every(100),
-    Loss "loss" Share(10_000),
-    Retransmit "retransmit" Every(100),
-    Congestion "congestion" Every(100),
-    WrListError "wr-list-error" Nothing,
-    WrListStall "wr-list-stall" Nothing,
-    UcNoErrno "uc-no-errno" Nothing,
-    QueryBlank "query-blank" Nothing,
-    QuerySlZero "query-sl-zero" Nothing,
-    QueryClassShifted "query-class-shifted" Nothing,
-    OldEthSpeed "old-eth-speed" Nothing,
-    GpuNoLibrary "gpu-no-library" Nothing,
-    GpuNoPeermem "gpu-no-peermem" Nothing,
-    GpuProprietary "gpu-proprietary" Nothing,
-    GpuNoRdma "gpu-no-rdma" Nothing,
-    GpuNoExport "gpu-no-export" Nothing,
-    GpuNoPcieMapping "gpu-no-pcie-mapping" Nothing,
-    GpuUnreachable "gpu-unreachable" Nothing,
-    GpuStall "gpu-stall" Nothing,
-    GpuAstray "gpu-astray" Nothing,
-    GpuSpoiled "gpu-spoiled" Number(1 << 20),
-    Acs "acs" Nothing,
-    AcsHidden "acs-hidden" Nothing,
-    Iommu "iommu" Nothing,
+mod general;
+
+pub(crate) use general::Fault;
+
+/// The faults of each family.
+const FAMILIES: &[&[(&str, Takes)]] = &[general::KNOWN];
+
+fn known() -> impl Iterator<Item = (&'static str, Takes)> {
+    FAMILIES.iter().flat_map(|family| family.iter().copied())
 }
 
 /// The calls that `fail`, `hang` and `crash` can name, less their `ibv_`.
@@ -140,7 +73,7 @@ const ERRNOS: &[(&str, Errno)] = errnos![
 ];
 
 struct Chosen {
-    fault: Fault,
+    name: &'static str,
     /// A number twice, or the ends of a range: for a verb, of the calls affected.
     values: (u64, u64),
     verb: String,
@@ -174,9 +107,9 @@ impl Faults {
     }
 
     /// The name of the first of these faults that was asked for, whether or not it has begun.
-    pub(super) fn first_of(&self, faults: &[Fault]) -> Option<&'static str> {
-        let chosen = self.chosen.iter().find(|chosen| faults.contains(&chosen.fault))?;
-        KNOWN.iter().find(|known| known.0 == chosen.fault).map(|known| known.1)
+    pub(super) fn first_of(&self, faults: &[impl Named]) -> Option<&'static str> {
+        let mut names = self.chosen.iter().map(|chosen| chosen.name);
+        names.find(|name| faults.iter().any(|fault| fault.name() == *name))
     }
 
     /// Counts a message sent, or received from another process, towards `@N`.
@@ -189,26 +122,26 @@ impl Faults {
         self.chosen.iter().filter(begun)
     }
 
-    fn instances(&self, fault: Fault) -> impl Iterator<Item = &Chosen> {
-        self.begun().filter(move |chosen| chosen.fault == fault)
+    fn instances(&self, fault: impl Named) -> impl Iterator<Item = &Chosen> {
+        self.begun().filter(move |chosen| chosen.name == fault.name())
     }
 
     /// The argument of a fault that has begun.
-    pub(crate) fn number(&self, fault: Fault) -> Option<u64> {
+    pub(crate) fn number(&self, fault: impl Named) -> Option<u64> {
         self.instances(fault).next().map(|chosen| chosen.values.0)
     }
 
-    pub(crate) fn covers(&self, fault: Fault, value: u64) -> bool {
+    pub(crate) fn covers(&self, fault: impl Named, value: u64) -> bool {
         self.instances(fault).any(|chosen| chosen.covers(value))
     }
 
     /// Counts an occasion for a periodic fault, and says whether it is the Nth.
-    pub(crate) fn strikes(&self, fault: Fault) -> bool {
+    pub(crate) fn strikes(&self, fault: impl Named) -> bool {
         self.instances(fault).any(|chosen| chosen.occasion() % chosen.values.0 == 0)
     }
 
     /// The argument of a fault that happens once, the first time that it is asked for.
-    pub(crate) fn once(&self, fault: Fault) -> Option<u64> {
+    pub(crate) fn once(&self, fault: impl Named) -> Option<u64> {
         self.instances(fault).find(|chosen| chosen.occasion() == 1).map(|chosen| chosen.values.0)
     }
 
@@ -216,11 +149,12 @@ impl Faults {
     pub(crate) fn enter(&self, verb: &str) -> Result<(), Errno> {
         let mut result = Ok(());
         for chosen in self.begun().filter(|it| it.verb == verb && it.covers(it.occasion())) {
-            match chosen.fault {
-                Fault::Hang => os::hang(),
-                Fault::Crash => os::crash(),
-                _ => result = Err(chosen.errno),
+            if chosen.name == Fault::Hang.name() {
+                os::hang();
+            } else if chosen.name == Fault::Crash.name() {
+                os::crash();
             }
+            result = Err(chosen.errno);
         }
         result
     }
@@ -229,8 +163,8 @@ impl Faults {
 fn choose(word: &str) -> Result<Chosen, String> {
     let (word, after) = word.split_once('@').unwrap_or((word, "0"));
     let (name, argument) = word.split_once('=').map_or((word, None), |(n, a)| (n, Some(a)));
-    let &(fault, _, takes) = KNOWN.iter().find(|known| known.1 == name).ok_or_else(|| {
-        let names: Vec<_> = KNOWN.iter().map(|known| known.1).collect();
+    let (name, takes) = known().find(|known| known.0 == name).ok_or_else(|| {
+        let names: Vec<_> = known().map(|known| known.0).collect();
         format!("no such fault; there are {}", names.join(", "))
     })?;
     let (mut verb, mut errno) = (String::new(), 0);
@@ -247,13 +181,13 @@ fn choose(word: &str) -> Result<Chosen, String> {
         (Takes::Verb, text) => {
             let mut parts = text.unwrap_or_default().splitn(2 + (name == "fail") as usize, ':');
             verb = verb_named(parts.next().unwrap_or_default())?;
-            if fault == Fault::Fail {
+            if name == Fault::Fail.name() {
                 errno = errno_named(parts.next().ok_or("expected fail=VERB:ERRNO[:CALLS]")?)?;
             }
             range(parts.next().unwrap_or("1-"))?
         }
     };
-    Ok(Chosen { fault, values, verb, errno, after: number(after)?, occasions: AtomicU64::new(0) })
+    Ok(Chosen { name, values, verb, errno, after: number(after)?, occasions: AtomicU64::new(0) })
 }
 
 /// `A`, `A-B` or `A-`.
@@ -277,8 +211,9 @@ fn errno_named(text: &str) -> Result<Errno, String> {
 
 #[test]
 fn the_readme_describes_every_fault() {
-    let readme = include_str!("../../README.md");
-    for (_, name, _) in KNOWN {
+    let readme = include_str!("../../../README.md");
+    for (name, _) in known() {
+        assert_eq!(known().filter(|other| other.0 == name).count(), 1, "{name}");
         assert!(["`", "="].iter().any(|end| readme.contains(&format!("`{name}{end}"))), "{name}");
     }
 }
