@@ -25,7 +25,7 @@ pub struct ProbeContext {
     pub domain: Arc<Domain>,
     /// The longest wait without progress.
     pub timeout: Duration,
-    gid: Gid,
+    pub(super) gid: Gid,
     /// The way to the other end.
     route: Route,
     /// The largest MTU that both ends have.
@@ -96,11 +96,6 @@ impl ProbeContext {
         self.mtu
     }
 
-    /// An address handle in this context's domain that leads to the other end.
-    pub fn address_handle(&self) -> verbs::Result<AddressHandle> {
-        AddressHandle::new(&self.domain, &self.route)
-    }
-
     /// How this end connects to the other by default.
     pub(super) fn connection(&self) -> Connection {
         Connection::new(self.route, self.mtu, Access::REMOTE_WRITE)
@@ -169,18 +164,22 @@ impl ProbeContext {
 
     /// Connects two new queue pairs, each with its own settings, which begin as `connection`'s.
     pub(super) fn connect(&self, near: Qp, far: Qp, how: &[Connection; 2]) -> Result<Pair> {
+        let bonds = self.bond(&near, &far, how)?;
+        let handle = near.is_addressed().then(|| AddressHandle::new(near.domain(), &how[0].route));
+        Ok(Pair { handle: handle.transpose()?, near, far, _bonds: bonds })
+    }
+
+    pub(super) fn bond(&self, near: &Qp, far: &Qp, how: &[Connection; 2]) -> Result<[Bond; 2]> {
         let addresses = match self.is_iwarp() {
             true => Some([self.cm_address()?, self.far().cm_address()?]),
             false => None,
         };
-        let bonds = pairing::to_each_other([&near, &far], how, addresses, self.timeout);
-        let bonds = bonds.map_err(|error| {
+        let bonds = pairing::to_each_other([near, far], how, addresses, self.timeout);
+        bonds.map_err(|error| {
             let gids = [self.gid.ip(), self.far().gid.ip()];
             let [from, to] = addresses.map_or(gids, |both| both.map(|address| address.ip()));
             Addresses { link: self.port.attributes.link, gid: &self.gid, from, to }.explain(error)
-        })?;
-        let handle = near.is_addressed().then(|| AddressHandle::new(near.domain(), &how[0].route));
-        Ok(Pair { handle: handle.transpose()?, near, far, _bonds: bonds })
+        })
     }
 
     fn cm_address(&self) -> Result<SocketAddr> {

@@ -4,6 +4,7 @@
 //! the tool again as a child process for each port and case, so that a provider that hangs or
 //! crashes costs one verdict and no more. Most tools are a table of [`Probe`]s given to [`main`].
 
+mod by_hand;
 mod child;
 mod context;
 mod finding;
@@ -19,6 +20,7 @@ mod tap;
 mod trace;
 mod wait;
 
+pub use by_hand::Stream;
 pub use context::{Pair, ProbeContext};
 pub use finding::{Finding, Probed};
 pub use options::{Output, Shared, gid_index};

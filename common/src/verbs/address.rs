@@ -60,9 +60,17 @@ unsafe impl Sync for OwnedHandle {}
 
 impl AddressHandle {
     pub(crate) fn new(domain: &Arc<Domain>, route: &Route) -> Result<Self> {
+        Self::at(domain, route.attributes(), format_args!("{route}"))
+    }
+
+    pub(super) fn at(
+        domain: &Arc<Domain>,
+        mut attributes: ibv_ah_attr,
+        described: std::fmt::Arguments<'_>,
+    ) -> Result<Self> {
         // SAFETY: the domain is alive, and the attributes outlive the call.
-        let call = || unsafe { ibv_create_ah(domain.raw, &mut route.attributes()) };
-        let raw = create("ibv_create_ah", format_args!("{route}"), call)?;
+        let call = || unsafe { ibv_create_ah(domain.raw, &mut attributes) };
+        let raw = create("ibv_create_ah", described, call)?;
         Ok(Self(Arc::new(OwnedHandle { raw, _domain: domain.clone() })))
     }
 

@@ -46,12 +46,27 @@ impl Completion {
     }
 
     #[inline]
-    pub(crate) fn qp_number(&self) -> u32 {
+    pub fn qp_number(&self) -> u32 {
         self.0.qp_num
     }
 
     pub(crate) fn vendor_error(&self) -> u32 {
         self.0.vendor_err
+    }
+
+    /// A value of `enum ibv_wc_opcode`.
+    pub fn opcode(&self) -> u32 {
+        self.0.opcode
+    }
+
+    /// Bits of `enum ibv_wc_flags`.
+    pub fn flags(&self) -> u32 {
+        self.0.wc_flags
+    }
+
+    /// The queue pair that sent a datagram.
+    pub fn source_qp(&self) -> u32 {
+        self.0.src_qp
     }
 
     pub fn immediate(&self) -> Option<u32> {
@@ -96,6 +111,8 @@ const STATUSES: [(&str, &str); 22] = [
 impl CompletionStatus {
     pub const SUCCESS: Self = Self(ibv_wc_status::IBV_WC_SUCCESS);
     pub const FLUSHED: Self = Self(ibv_wc_status::IBV_WC_WR_FLUSH_ERR);
+    pub const LOCAL_LENGTH: Self = Self(ibv_wc_status::IBV_WC_LOC_LEN_ERR);
+    pub const INVALID_REQUEST: Self = Self(ibv_wc_status::IBV_WC_REM_INV_REQ_ERR);
     pub const RETRIES_EXCEEDED: Self = Self(ibv_wc_status::IBV_WC_RETRY_EXC_ERR);
     pub const RNR_RETRIES_EXCEEDED: Self = Self(ibv_wc_status::IBV_WC_RNR_RETRY_EXC_ERR);
 

@@ -95,14 +95,17 @@ pub struct Limits {
     pub(crate) qps: u32,
     pub queue_depth: u32,
     pub sges: u32,
+    pub read_sges: u32,
     pub cq_depth: u32,
     /// 0 without shared receive queues.
     pub srq_depth: u32,
-    pub(crate) reads_issued: u32,
-    pub(crate) reads_served: u32,
-    pub(crate) atomics: bool,
+    pub srq_sges: u32,
+    pub resizes_srqs: bool,
+    pub reads_issued: u32,
+    pub reads_served: u32,
+    pub atomics: bool,
     /// Queue pairs in one multicast group; 0 without multicast.
-    pub(crate) multicast_qps: u32,
+    pub multicast_qps: u32,
 }
 
 impl From<&ibv_device_attr> for Limits {
@@ -113,8 +116,12 @@ impl From<&ibv_device_attr> for Limits {
             qps: count(found.max_qp),
             queue_depth: count(found.max_qp_wr),
             sges: count(found.max_sge),
+            read_sges: count(found.max_sge_rd),
             cq_depth: count(found.max_cqe),
             srq_depth: when(found.max_srq, found.max_srq_wr),
+            srq_sges: count(found.max_srq_sge),
+            resizes_srqs: found.device_cap_flags & ibv_device_cap_flags::IBV_DEVICE_SRQ_RESIZE.0
+                != 0,
             reads_issued: count(found.max_qp_init_rd_atom),
             reads_served: count(found.max_qp_rd_atom),
             atomics: found.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,

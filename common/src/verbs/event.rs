@@ -6,14 +6,16 @@ use std::os::fd::BorrowedFd;
 
 use rdma_sys::*;
 
-use super::Device;
 use super::call::{Error, Result};
+use super::{Device, Qp, Srq};
 
 /// An event's type as a number, since the driver may be newer than the headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncEvent {
     kind: u32,
     port: Option<u8>,
+    /// The address of the queue that it is about.
+    subject: usize,
 }
 
 const EVENTS: [(&str, &str); 20] = [
@@ -42,6 +44,19 @@ const EVENTS: [(&str, &str); 20] = [
 impl AsyncEvent {
     pub fn is_cq_overrun(&self) -> bool {
         self.kind == 0
+    }
+
+    /// Its type, less `IBV_EVENT_`; empty for one that is newer than this program.
+    pub fn name(&self) -> &'static str {
+        EVENTS.get(self.kind as usize).map_or("", |(name, _)| name)
+    }
+
+    pub fn is_about(&self, qp: &Qp) -> bool {
+        self.subject == qp.raw as usize
+    }
+
+    pub fn is_about_srq(&self, srq: &Srq) -> bool {
+        self.subject == srq.raw as usize
     }
 
     /// Whether traffic cannot go on after it.
@@ -97,8 +112,9 @@ impl Device {
             }
             let kind = raw.byte_add(offset_of!(ibv_async_event, event_type)).cast::<u32>().read();
             let port = matches!(kind, 9..=13 | 17 | 18).then(|| (*raw).element.port_num as u8);
+            let subject = if port.is_some() { 0 } else { (*raw).element.qp as usize };
             ibv_ack_async_event(raw);
-            Ok(Some(AsyncEvent { kind, port }))
+            Ok(Some(AsyncEvent { kind, port, subject }))
         }
     }
 }

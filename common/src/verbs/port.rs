@@ -66,7 +66,7 @@ pub struct PortAttributes {
     pub mtu: u32,
     pub max_mtu: u32,
     pub lid: u16,
-    pub(crate) max_message: u32,
+    pub max_message: u32,
     pub(crate) needs_grh: bool,
     pub(crate) pkeys: u16,
     gid_slots: usize,

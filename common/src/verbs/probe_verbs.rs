@@ -18,6 +18,11 @@ use super::work::Work;
 use crate::os::lock;
 
 const POISON: u8 = 0xa5;
+/// What an extended CQ is asked to report.
+const FIELDS: u32 = ibv_create_cq_wc_flags::IBV_WC_EX_WITH_BYTE_LEN.0
+    | ibv_create_cq_wc_flags::IBV_WC_EX_WITH_IMM.0
+    | ibv_create_cq_wc_flags::IBV_WC_EX_WITH_QP_NUM.0
+    | ibv_create_cq_wc_flags::IBV_WC_EX_WITH_SRC_QP.0;
 
 impl Completion {
     /// An entry that no provider would write.
@@ -64,7 +69,7 @@ impl ExtendedCq {
             let poll = (*device.raw()).ops.poll_cq.ok_or(missing)?;
             let mut wanted: ibv_cq_init_attr_ex = blank();
             wanted.cqe = depth;
-            wanted.wc_flags = ibv_create_cq_wc_flags::IBV_WC_EX_WITH_BYTE_LEN.0.into();
+            wanted.wc_flags = FIELDS.into();
             let call = || create_ex(device.raw(), &mut wanted);
             let raw = create(VERB, format_args!("cqe {depth}"), call)?.cast();
             Ok(Self(Arc::new(Cq { raw, poll, channel: None, _device: device.clone() })))
@@ -76,10 +81,10 @@ impl ExtendedCq {
     }
 
     /// One batch from `ibv_start_poll` to `ibv_end_poll`: the count, or a negative errno. It
-    /// fills in the id, the status and a success's length.
+    /// fills in the fields that [`Completion`] gives.
     pub(crate) fn poll(&self, into: &mut [Completion]) -> i32 {
         let cq = self.0.raw.cast::<ibv_cq_ex>();
-        // SAFETY: the CQ is extended and has lengths. Entries are read only inside a batch, which
+        // SAFETY: the CQ is extended and has `FIELDS`. Entries are read only inside a batch, which
         // is ended exactly when it was started, as ibv_create_cq_ex(3) requires.
         unsafe {
             let mut code = ibv_start_poll(cq, &mut blank());
@@ -87,8 +92,15 @@ impl ExtendedCq {
             while code == 0 {
                 let entry = &mut into[count].0;
                 (entry.wr_id, entry.status) = ((*cq).wr_id, (*cq).status);
+                entry.qp_num = ibv_wc_read_qp_num(cq);
                 if entry.status == ibv_wc_status::IBV_WC_SUCCESS {
                     entry.byte_len = ibv_wc_read_byte_len(cq);
+                    entry.opcode = ibv_wc_read_opcode(cq);
+                    entry.wc_flags = ibv_wc_read_wc_flags(cq);
+                    entry.src_qp = ibv_wc_read_src_qp(cq);
+                    if entry.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0 {
+                        entry.imm_data_invalidated_rkey_union.imm_data = ibv_wc_read_imm_data(cq);
+                    }
                 }
                 count += 1;
                 code = if count < into.len() { ibv_next_poll(cq) } else { libc::ENOENT };

@@ -49,8 +49,11 @@ pub struct QpSpec {
     pub(crate) transport: Transport,
     pub(crate) capacity: Capacity,
     pub(crate) send_cq: Arc<Cq>,
-    pub(crate) receive_cq: Arc<Cq>,
+    pub receive_cq: Arc<Cq>,
     pub srq: Option<Arc<Srq>>,
+    pub receive_sges: u32,
+    /// Whether every send completes, whatever its flags.
+    pub signals_all: bool,
     /// The `ibv_wr_*` operations to ask for, from `Op::extended_flag`; 0 for none.
     pub(crate) extended_ops: u64,
 }
@@ -65,13 +68,23 @@ impl QpSpec {
     ) -> Self {
         let (send_cq, receive_cq) = (cq.clone(), cq.clone());
         let domain = domain.clone();
-        Self { domain, transport, capacity, send_cq, receive_cq, srq: None, extended_ops: 0 }
+        Self {
+            domain,
+            transport,
+            capacity,
+            send_cq,
+            receive_cq,
+            srq: None,
+            receive_sges: 1,
+            signals_all: false,
+            extended_ops: 0,
+        }
     }
 
-    /// The same, with the `ibv_wr_*` calls for a SEND or a WRITE, and if `immediate` for that too.
+    /// The same, with the `ibv_wr_*` call for one more operation, and if `immediate` for that too.
     pub fn extended(self, op: Op, immediate: bool) -> Self {
-        let with_immediate = if immediate { op.extended_flag_with_immediate() } else { 0 };
-        Self { extended_ops: op.extended_flag() | with_immediate, ..self }
+        let extended_ops = self.extended_ops | op.call_flag(false) | op.call_flag(immediate);
+        Self { extended_ops, ..self }
     }
 
     fn attributes(&self) -> ibv_qp_init_attr_ex {
@@ -84,7 +97,7 @@ impl QpSpec {
             max_send_wr: self.capacity.sends,
             max_recv_wr: self.capacity.receives,
             max_send_sge: self.capacity.send_sges,
-            max_recv_sge: self.srq.is_none().into(),
+            max_recv_sge: if self.srq.is_some() { 0 } else { self.receive_sges },
             max_inline_data: self.capacity.inline,
         };
         wanted.qp_type = match self.transport {
@@ -92,6 +105,7 @@ impl QpSpec {
             Transport::Uc => ibv_qp_type::IBV_QPT_UC,
             Transport::Ud => ibv_qp_type::IBV_QPT_UD,
         };
+        wanted.sq_sig_all = self.signals_all.into();
         wanted.pd = self.domain.raw;
         wanted.send_ops_flags = self.extended_ops;
         wanted.comp_mask = (ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_PD
@@ -107,6 +121,7 @@ pub struct Qp {
     pub(super) extended: *mut ibv_qp_ex,
     pub(super) transport: Transport,
     granted: Capacity,
+    granted_receive_sges: u32,
     group: Option<(Ipv6Addr, u16)>,
     /// Every address handle that was posted here, since a send may still be using it.
     handles: RefCell<Vec<AddressHandle>>,
@@ -147,6 +162,7 @@ impl Qp {
             extended,
             transport,
             granted: wanted.cap.into(),
+            granted_receive_sges: wanted.cap.max_recv_sge,
             group: None,
             handles: RefCell::default(),
             admitted: Cell::new(None),
@@ -177,7 +193,7 @@ impl Qp {
         true
     }
 
-    pub(crate) fn number(&self) -> u32 {
+    pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is alive.
         unsafe { (*self.raw).qp_num }
     }
@@ -195,6 +211,10 @@ impl Qp {
         self.granted
     }
 
+    pub fn granted_receive_sges(&self) -> u32 {
+        self.granted_receive_sges
+    }
+
     pub(super) fn extended_ops(&self) -> u64 {
         self.spec.extended_ops
     }
@@ -203,12 +223,17 @@ impl Qp {
         !self.extended.is_null()
     }
 
-    /// Attaches to one multicast group until dropped. Joining it on the fabric is a separate step.
-    pub(super) fn attach(&mut self, group: Ipv6Addr, lid: u16) -> Result<()> {
+    /// The queue pair cannot be destroyed until [`Qp::detach_from`] has undone this.
+    pub fn attach_to(&self, group: Ipv6Addr, lid: u16) -> Result<()> {
         let gid = ibv_gid { raw: group.octets() };
         // SAFETY: the queue pair is alive, and the GID outlives the call.
         let call = || unsafe { ibv_attach_mcast(self.raw, &gid, lid) };
-        status("ibv_attach_mcast", format_args!("{group}"), call)?;
+        status("ibv_attach_mcast", format_args!("{group}"), call)
+    }
+
+    /// Attaches to one multicast group until dropped. Joining it on the fabric is a separate step.
+    pub(super) fn attach(&mut self, group: Ipv6Addr, lid: u16) -> Result<()> {
+        self.attach_to(group, lid)?;
         self.group = Some((group, lid));
         Ok(())
     }
@@ -239,7 +264,11 @@ unsafe impl Sync for Srq {}
 
 impl Srq {
     pub(crate) fn new(domain: &Arc<Domain>, depth: u32) -> Result<Arc<Self>> {
-        let attr = ibv_srq_attr { max_wr: depth, max_sge: 1, srq_limit: 0 };
+        Self::with_sges(domain, depth, 1)
+    }
+
+    pub fn with_sges(domain: &Arc<Domain>, depth: u32, sges: u32) -> Result<Arc<Self>> {
+        let attr = ibv_srq_attr { max_wr: depth, max_sge: sges, srq_limit: 0 };
         let mut wanted = ibv_srq_init_attr { srq_context: null_mut(), attr };
         // SAFETY: the domain is alive, and the attributes outlive the call.
         let call = || unsafe { ibv_create_srq(domain.raw, &mut wanted) };

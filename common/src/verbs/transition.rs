@@ -56,7 +56,7 @@ impl Connection {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct QpState(u32);
+pub struct QpState(pub(super) u32);
 
 impl std::fmt::Display for QpState {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -37,12 +37,9 @@ impl Op {
         }
     }
 
-    pub(super) fn extended_flag_with_immediate(self) -> u64 {
-        match self {
-            Self::Send => Ops::IBV_QP_EX_WITH_SEND_WITH_IMM.0.into(),
-            Self::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM.0.into(),
-            Self::Read | Self::FetchAdd | Self::CompareSwap => 0,
-        }
+    /// The flag that asks for any operation's `ibv_wr_*` call. Its bit is the opcode.
+    pub(super) fn call_flag(self, immediate: bool) -> u64 {
+        1 << self.opcode(immediate)
     }
 }
 
@@ -58,6 +55,10 @@ pub struct Work<'a> {
     /// Where a UD send goes: the route and the queue pair's number.
     pub datagram: Option<(&'a AddressHandle, u32)>,
     pub immediate: Option<u32>,
+    pub qkey: u32,
+    /// What an atomic adds or compares with, and what it swaps in.
+    pub operands: [u64; 2],
+    pub fenced: bool,
     pub signalled: bool,
     pub solicited: bool,
     pub inline: bool,
@@ -65,6 +66,7 @@ pub struct Work<'a> {
 
 impl<'a> Work<'a> {
     /// A signalled request. An empty span is left out, since adapters read a length of 0 as 2 GiB.
+    /// A fetch-and-add adds 1.
     pub fn new(id: u64, op: Op, span: Span<'a>) -> Self {
         Self {
             id,
@@ -73,6 +75,9 @@ impl<'a> Work<'a> {
             remote: Remote::default(),
             datagram: None,
             immediate: None,
+            qkey: QKEY,
+            operands: [(op == Op::FetchAdd).into(), 0],
+            fenced: false,
             signalled: true,
             solicited: false,
             inline: false,
@@ -83,7 +88,7 @@ impl<'a> Work<'a> {
         self.datagram.map(|(handle, _)| handle)
     }
 
-    /// The request, pointing at no spans and no successor yet. A fetch-and-add adds 1.
+    /// The request, pointing at no spans and no successor yet.
     pub(super) fn request(&self) -> ibv_send_wr {
         let flag = |on: bool, flag: ibv_send_flags| if on { flag.0 } else { 0 };
         // SAFETY: a plain C struct.
@@ -93,16 +98,17 @@ impl<'a> Work<'a> {
         request.opcode = self.op.opcode(self.immediate.is_some());
         request.send_flags = flag(self.signalled, ibv_send_flags::IBV_SEND_SIGNALED)
             | flag(self.solicited, ibv_send_flags::IBV_SEND_SOLICITED)
+            | flag(self.fenced, ibv_send_flags::IBV_SEND_FENCE)
             | flag(self.inline, ibv_send_flags::IBV_SEND_INLINE);
         request.imm_data_invalidated_rkey_union.imm_data = self.immediate.unwrap_or(0).to_be();
         let Remote { address: remote_addr, key: rkey } = self.remote;
         match (self.op, self.datagram) {
             (_, Some((handle, remote_qpn))) => {
-                request.wr.ud = ud_t { ah: handle.raw(), remote_qpn, remote_qkey: QKEY };
+                request.wr.ud = ud_t { ah: handle.raw(), remote_qpn, remote_qkey: self.qkey };
             }
             (Op::FetchAdd | Op::CompareSwap, _) => {
-                let compare_add = (self.op == Op::FetchAdd).into();
-                request.wr.atomic = atomic_t { remote_addr, compare_add, swap: 0, rkey };
+                let [compare_add, swap] = self.operands;
+                request.wr.atomic = atomic_t { remote_addr, compare_add, swap, rkey };
             }
             _ => request.wr.rdma = rdma_t { remote_addr, rkey },
         }
@@ -153,25 +159,31 @@ fn post_list<T>(
     posted.map_err(|_| Refused { verb, code, at: at() })
 }
 
-fn post_receives(
+pub(super) fn post_receives<'a>(
     verb: &'static str,
-    receives: &[(u64, Span<'_>)],
+    receives: impl Iterator<Item = (u64, &'a [Span<'a>])>,
     post: impl FnOnce(*mut ibv_recv_wr, &mut *mut ibv_recv_wr) -> i32,
 ) -> Result<(), Refused> {
-    let request = |(id, span): &(u64, Span<'_>)| ibv_recv_wr {
-        wr_id: *id,
+    let request = |(wr_id, spans): (u64, &[Span<'_>])| ibv_recv_wr {
+        wr_id,
         next: null_mut(),
-        sg_list: (&raw const span.0).cast_mut(),
-        num_sge: (span.0.length > 0).into(),
+        sg_list: spans.as_ptr().cast::<ibv_sge>().cast_mut(),
+        num_sge: spans.len() as i32,
     };
-    let mut list: Vec<_> = receives.iter().map(request).collect();
+    let mut list: Vec<_> = receives.map(request).collect();
     post_list(verb, &mut list, None, |request, next| request.next = next, post)
 }
 
+/// A receive's id and its list, from which an empty span is left out.
+fn listed<'a>((id, span): &'a (u64, Span<'a>)) -> (u64, &'a [Span<'a>]) {
+    (*id, if span.0.length == 0 { &[] } else { std::slice::from_ref(span) })
+}
+
 /// # Safety
-/// `qp` must have the call for `work`, which is a SEND or a WRITE that suits its transport.
-unsafe fn build_extended(qp: *mut ibv_qp_ex, work: &Work<'_>) -> i32 {
+/// `qp` must have a batch begun, and the call for `work`, which suits its transport.
+unsafe fn build_extended(qp: *mut ibv_qp_ex, work: &Work<'_>) {
     let Remote { address, key } = work.remote;
+    let [first, second] = work.operands;
     let piece = |span: &Span<'_>| ibv_data_buf {
         addr: span.0.addr as *mut _,
         length: span.0.length as usize,
@@ -179,23 +191,28 @@ unsafe fn build_extended(qp: *mut ibv_qp_ex, work: &Work<'_>) -> i32 {
     let pieces: Vec<_> = work.spans.iter().map(piece).collect();
     // SAFETY: as the caller promises. The spans outlive the calls, and a `Span` is an `ibv_sge`.
     unsafe {
-        ibv_wr_start(qp);
         ((*qp).wr_id, (*qp).wr_flags) = (work.id, work.request().send_flags);
         match (work.op, work.immediate.map(u32::to_be)) {
             (Op::Write, Some(immediate)) => ibv_wr_rdma_write_imm(qp, key, address, immediate),
             (Op::Write, None) => ibv_wr_rdma_write(qp, key, address),
-            (_, Some(immediate)) => ibv_wr_send_imm(qp, immediate),
-            (_, None) => ibv_wr_send(qp),
+            (Op::Send, Some(immediate)) => ibv_wr_send_imm(qp, immediate),
+            (Op::Send, None) => ibv_wr_send(qp),
+            (Op::Read, _) => ibv_wr_rdma_read(qp, key, address),
+            (Op::FetchAdd, _) => ibv_wr_atomic_fetch_add(qp, key, address, first),
+            (Op::CompareSwap, _) => ibv_wr_atomic_cmp_swp(qp, key, address, first, second),
         }
         if let Some((handle, number)) = work.datagram {
-            ibv_wr_set_ud_addr(qp, handle.raw(), number, QKEY);
+            ibv_wr_set_ud_addr(qp, handle.raw(), number, work.qkey);
         }
         match (work.inline, &pieces[..]) {
             (true, [piece]) => ibv_wr_set_inline_data(qp, piece.addr, piece.length),
             (true, _) => ibv_wr_set_inline_data_list(qp, pieces.len(), pieces.as_ptr()),
+            (false, [_]) => {
+                let ibv_sge { addr, length, lkey } = work.spans[0].0;
+                ibv_wr_set_sge(qp, lkey, addr, length);
+            }
             (false, _) => ibv_wr_set_sge_list(qp, work.spans.len(), work.spans.as_ptr().cast()),
         }
-        ibv_wr_complete(qp)
     }
 }
 
@@ -221,32 +238,57 @@ impl Qp {
         )
     }
 
-    /// Posts one SEND or WRITE through the `ibv_wr_*` calls, which the queue pair must have for it.
+    /// Posts one request through the `ibv_wr_*` calls, which the queue pair must have for it.
     pub fn post_extended(&self, work: &Work<'_>) -> Result<(), Refused> {
-        const VERB: &str = "ibv_wr_complete";
-        let needed = match work.immediate {
-            Some(_) => work.op.extended_flag_with_immediate(),
-            None => work.op.extended_flag(),
+        self.post_batch(std::slice::from_ref(work))
+    }
+
+    /// The same for several, between one `ibv_wr_start` and its `ibv_wr_complete`.
+    pub fn post_batch(&self, work: &[Work<'_>]) -> Result<(), Refused> {
+        // SAFETY: `batch` passes a queue pair with a batch begun.
+        self.batch("ibv_wr_complete", work, |qp| unsafe { ibv_wr_complete(qp) })
+    }
+
+    /// Builds a batch, and then discards it.
+    pub fn abort_batch(&self, work: &[Work<'_>]) -> Result<(), Refused> {
+        self.batch("ibv_wr_abort", work, |qp| {
+            // SAFETY: `batch` passes a queue pair with a batch begun.
+            unsafe { ibv_wr_abort(qp) };
+            0
+        })
+    }
+
+    fn batch(
+        &self,
+        verb: &'static str,
+        work: &[Work<'_>],
+        end: impl FnOnce(*mut ibv_qp_ex) -> i32,
+    ) -> Result<(), Refused> {
+        let is_possible = |work: &Work<'_>| {
+            let needed = work.op.call_flag(work.immediate.is_some());
+            self.extended_ops() & needed != 0 && self.admit(work.handle())
         };
-        let has_call = self.has_extended_calls() && self.extended_ops() & needed != 0;
-        if !has_call || !work.op.carries_payload() || !self.admit(work.handle()) {
-            return Err(Refused { verb: VERB, code: libc::EINVAL, at: Some(0) });
+        if !self.has_extended_calls() || !work.iter().all(is_possible) {
+            return Err(Refused { verb, code: libc::EINVAL, at: Some(0) });
         }
-        let mut code = 0;
-        let posted =
-            observed(VERB, format_args!("{}", Listing { len: 1, last: Some(work) }), || {
-                // SAFETY: the queue pair has the call, and an address handle exactly if it needs one.
-                code = unsafe { build_extended(self.extended, work) };
-                if code == 0 { Ok(()) } else { Err(Refused { verb: VERB, code, at: None }.into()) }
-            });
-        posted.map_err(|_| Refused { verb: VERB, code, at: None })
+        let (listing, mut code) = (Listing { len: work.len(), last: work.last() }, 0);
+        let posted = observed(verb, format_args!("{listing}"), || {
+            // SAFETY: the queue pair has the calls, and address handles exactly if it needs them.
+            unsafe {
+                ibv_wr_start(self.extended);
+                work.iter().for_each(|work| build_extended(self.extended, work));
+            }
+            code = end(self.extended);
+            if code == 0 { Ok(()) } else { Err(Refused { verb, code, at: None }.into()) }
+        });
+        posted.map_err(|_| Refused { verb, code, at: None })
     }
 
     /// Posts one receive for each id and span, as one list.
     pub fn post_receive(&self, receives: &[(u64, Span<'_>)]) -> Result<(), Refused> {
         // SAFETY: the list and its spans outlive the call.
         let post = |first, bad: &mut _| unsafe { ibv_post_recv(self.raw, first, bad) };
-        post_receives("ibv_post_recv", receives, post)
+        post_receives("ibv_post_recv", receives.iter().map(listed), post)
     }
 }
 
@@ -255,6 +297,6 @@ impl Srq {
     pub fn post_receive(&self, receives: &[(u64, Span<'_>)]) -> Result<(), Refused> {
         // SAFETY: the list and its spans outlive the call.
         let post = |first, bad: &mut _| unsafe { ibv_post_srq_recv(self.raw, first, bad) };
-        post_receives("ibv_post_srq_recv", receives, post)
+        post_receives("ibv_post_srq_recv", receives.iter().map(listed), post)
     }
 }
