@@ -11,7 +11,9 @@ use encoding_rs_io::DecodeReaderBytes;
 
 use crate::{Failure, Result};
 
-const MAX_LINE: usize = 1 << 20;
+pub(super) const MAX_LINE: usize = 1 << 20;
+/// jq can put a whole array of records on one line.
+const MAX_ARRAY_LINE: usize = 256 << 20;
 /// What no editor shows: the byte-order mark of a file that was appended to another, a zero-width
 /// space from a web page, and DOS's end of file.
 const INVISIBLE: [char; 3] = ['\u{feff}', '\u{200b}', '\x1a'];
@@ -44,7 +46,15 @@ impl Lines {
 
     /// A complaint about the line that was read last.
     pub fn wrong(&self, why: impl Display) -> Failure {
-        Failure::usage(format!("{}, line {}: {why}", self.name, self.number))
+        self.wrong_at(self.number, why)
+    }
+
+    pub(super) fn wrong_at(&self, line: u64, why: impl Display) -> Failure {
+        Failure::usage(format!("{}, line {line}: {why}", self.name))
+    }
+
+    pub(super) fn number(&self) -> u64 {
+        self.number
     }
 
     /// The next line, without its ending (LF, CRLF or CR) or a byte-order mark.
@@ -61,19 +71,25 @@ impl Lines {
             self.after_return = end.is_some_and(|end| buffer[start + end] == b'\r');
             let used = start + text.len() + usize::from(end.is_some());
             self.input.consume(used);
-            if end.is_some() || line.len() > MAX_LINE {
+            if end.is_some() || is_too_long(&line) {
                 break true;
             }
         };
         if line.contains(&0) {
             return Err(self.wrong("this is not text; unpack it, or save it as text or CSV"));
         }
-        if line.len() > MAX_LINE {
-            return Err(self.wrong("a line is at most 1 MiB"));
+        if is_too_long(&line) {
+            return Err(self.wrong("a line is at most 1 MiB, or 256 MiB for a JSON array"));
         }
-        let text = String::from_utf8_lossy(&line).replace(INVISIBLE, "");
+        let is_plain = line.is_ascii() && !line.contains(&0x1a);
+        let text = String::from_utf8_lossy(&line);
+        let text = if is_plain { text.into_owned() } else { text.replace(INVISIBLE, "") };
         Ok((ended || !text.is_empty()).then_some(text))
     }
+}
+
+fn is_too_long(line: &[u8]) -> bool {
+    line.len() > if line.starts_with(b"[") { MAX_ARRAY_LINE } else { MAX_LINE }
 }
 
 fn unreadable(name: &str, error: io::Error) -> Failure {

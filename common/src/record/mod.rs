@@ -5,6 +5,7 @@
 
 mod bounds;
 mod delimited;
+mod json;
 mod lines;
 mod number;
 mod print;
@@ -15,5 +16,5 @@ mod value;
 pub use bounds::Bounds;
 pub use lines::Lines;
 pub use print::{Format, Printer, in_colour, write_stdout};
-pub use read::{Row, read};
+pub use read::{Row, read, read_with_failures};
 pub use value::{Column, Record, Value, Verdict};

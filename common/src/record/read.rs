@@ -5,16 +5,47 @@ use std::cell::Cell;
 use std::fmt::Display;
 
 use super::delimited::FieldSplitter;
+use super::json::{self, ObjectSplitter};
 use super::lines::Lines;
 use super::number;
-use super::value::{Record, Value};
 use crate::text::warn;
 use crate::{Failure, Result};
 
 /// With the names that hold a `_`, enough to tell a header from a title or a comment.
-const KNOWN: [&str; 20] = [
-    "address", "bytes", "detail", "device", "dir", "from", "gbps", "granted", "host", "messages",
-    "mpps", "op", "probe", "qps", "samples", "seconds", "state", "to", "verdict", "verified",
+const KNOWN: [&str; 33] = [
+    "address",
+    "bytes",
+    "congestion",
+    "counter",
+    "detail",
+    "device",
+    "dir",
+    "discards",
+    "errors",
+    "firmware",
+    "flaps",
+    "from",
+    "gbps",
+    "granted",
+    "host",
+    "inline",
+    "kernel",
+    "lost",
+    "messages",
+    "mpps",
+    "mtu",
+    "op",
+    "probe",
+    "qps",
+    "retransmits",
+    "rnr",
+    "samples",
+    "seconds",
+    "state",
+    "to",
+    "transport",
+    "verdict",
+    "verified",
 ];
 const WHOLE: [&str; 5] = ["bytes", "messages", "qps", "samples", "try"];
 const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
@@ -76,13 +107,26 @@ struct Header {
 
 /// Calls `each` for every record. The report of a failed run draws a warning, and having no
 /// records at all is an error.
-pub fn read(mut lines: Lines, mut each: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+pub fn read(lines: Lines, each: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+    read_with_failures(lines, each, |_| {})
+}
+
+/// The same, and it gives `failed` the cause of each failed run.
+pub fn read_with_failures(
+    mut lines: Lines,
+    mut each: impl FnMut(&Row) -> Result<()>,
+    mut failed: impl FnMut(&str),
+) -> Result<()> {
+    let (mut objects, mut members) = (ObjectSplitter::default(), Vec::new());
     let (mut header, mut titles, mut stray, mut any) = (None, 0, None, false);
     let decimal_mark = &Cell::new(None);
     while let Some(line) = lines.read()? {
         let lines = &lines;
-        if line.trim_start().starts_with('{') {
-            any |= from_json(&line, lines, &mut each)?;
+        if objects.is_within_json() || json::begins_json(&line) {
+            objects.split(&line, lines, |object| {
+                any |= from_json(object, (lines, &mut members), &mut each, &mut failed)?;
+                Ok(())
+            })?;
         } else if let Some(found) = Header::from(&line) {
             if let Some(cause) = stray.take().map(|failure: Failure| failure.into_parts().cause) {
                 warn(format_args!("{cause}; left out"));
@@ -105,6 +149,7 @@ pub fn read(mut lines: Lines, mut each: impl FnMut(&Row) -> Result<()>) -> Resul
             }
         }
     }
+    objects.finish(&lines)?;
     match stray {
         Some(failure) => Err(failure.remedy("give records as the tools print them, with a header")),
         None if any => Ok(()),
@@ -118,45 +163,34 @@ fn is_blank_or_comment(line: &str) -> bool {
     text.is_empty() || text.starts_with('#') || text.starts_with("sep=")
 }
 
-/// Says whether the line was a record.
-fn from_json(line: &str, lines: &Lines, each: &mut impl FnMut(&Row) -> Result<()>) -> Result<bool> {
-    let record = Record::from_json(line).map_err(|why| lines.wrong(why))?;
-    if let Value::Text(error) = record.get("error") {
-        warn(lines.wrong(format_args!("a run failed: {error}")));
-        return Ok(false);
+/// Says whether the object was a record. `columns` are the last object's, which mostly fit again.
+fn from_json(
+    object: &str,
+    (lines, columns): (&Lines, &mut Vec<String>),
+    each: &mut impl FnMut(&Row) -> Result<()>,
+    failed: &mut impl FnMut(&str),
+) -> Result<bool> {
+    let members = json::members(object).map_err(|why| lines.wrong(why))?;
+    if !members.iter().map(|(name, _)| name).eq(columns.iter()) {
+        *columns = members.iter().map(|(name, _)| (*name).into()).collect();
     }
-    let field = |value| match value {
-        Value::Text(text) => Cow::from(text),
-        Value::Real(real) => real.to_string().into(),
-        other => other.to_string().into(),
-    };
-    let members = record.0.into_iter().map(|(name, value)| (name.into_owned(), field(value)));
-    let (columns, fields): (Vec<_>, _) = members.unzip();
+    let fields = members.into_iter().map(|(_, field)| field).collect();
     let decimal_mark = &Cell::new(Some('.'));
-    each(&Row { columns: &columns, fields, lines, decimal_mark, semicolons: false })?;
-    Ok(true)
-}
-
-impl Record {
-    /// One line of `--format json`, which may be the report of a failure.
-    pub fn from_json(line: &str) -> Result<Self, String> {
-        use serde_json::Value as Json;
-        let object: serde_json::Map<_, _> = serde_json::from_str(line)
-            .map_err(|error| format!("not a whole JSON object (at column {})", error.column()))?;
-        let value = |json| match json {
-            Json::Null => Value::Unknown,
-            Json::Number(number) => number.as_u64().map_or(number.as_f64().into(), Value::from),
-            Json::String(text) => text.into(),
-            other => Value::text(other),
-        };
-        Ok(Self(object.into_iter().map(|(name, json)| (name.into(), value(json))).collect()))
-    }
+    let row = Row { columns, fields, lines, decimal_mark, semicolons: false };
+    let Some(error) = row.text("error") else { return each(&row).map(|()| true) };
+    warn(lines.wrong(format_args!("a run failed: {error}")));
+    failed(error);
+    Ok(false)
 }
 
 impl Header {
     fn from(line: &str) -> Option<Self> {
         let mut words = line.split(|c: char| c == ' ' || c == '"' || DELIMITERS.contains(&c));
-        if words.any(|word| word.starts_with(|c: char| c.is_ascii_digit() || c == '-')) {
+        let is_value = |word: &str| {
+            word.starts_with(|c: char| c.is_ascii_digit() || c == '-')
+                || ["PASS", "FAIL", "NOTE", "SKIP"].contains(&word)
+        };
+        if words.any(is_value) {
             return None;
         }
         let delimiter = DELIMITERS.into_iter().find(|&c| line.trim().contains(c));
@@ -224,7 +258,7 @@ mod tests {
         Ok(rows)
     }
 
-    const SPELLINGS: [&str; 7] = [
+    const SPELLINGS: [&str; 10] = [
         "#bytes gbps detail\n1024 12.5 a, \"b\"\n# from here on\n\n#gbps bytes detail\n- 64 -\n",
         "bytes\tgbps\tdetail\n1024\t12.500\ta, \"b\"\n64\t-\t-",
         "\u{feff}bytes,gbps,detail\r\n1024,12.5,\"a, \"\"b\"\"\"\r\n,,\r\n64,,\r\n",
@@ -234,6 +268,9 @@ mod tests {
         r#"{"bytes":1024,"gbps":12.500,"detail":"a, \"b\""}
            {"error":"stalled","status":4}
            {"bytes":64,"gbps":null}"#,
+        r#"[{"bytes":1024,"gbps":12.5,"detail":"a, \"b\"","x":"}]\\"},{"bytes":64,"gbps":null}]"#,
+        "{\n  \"bytes\": 1024,\n  \"gbps\": 1.25e1,\n  \"detail\": \"a, \\\"b\\\"\"\n}\n#bytes gbps\n64 -",
+        "[\n [\n  {\"bytes\": 1024, \"gbps\": 12.5,\n \"detail\": \"a, \\\"b\\\"\"}\n ],\n [{\n\"bytes\": 64}]\n]",
     ];
 
     #[test]
@@ -257,6 +294,10 @@ mod tests {
             ("bytes,gbps\n64,\"1\n", "file, line 2: a quotation mark"),
             ("bytes\tgbps\n64\t1,500\n", "file, line 2: gbps '1,500' could have"),
             ("{\"bytes\":1}\n{\"bytes\":", "file, line 2: not a whole JSON object"),
+            ("{\"bytes\":\n{\"bytes\":1}\n", "file, line 1: not a whole JSON object"),
+            ("[\n{\"bytes\":1},\n", "file, line 1: this JSON array is never closed"),
+            ("[\n12.5\n]", "file, line 2: a JSON record is an object"),
+            ("[]", "file holds no records"),
             ("64 1.5\n", "file, line 1: '64 1.5' comes before any header"),
             ("PK\x03\x04\0", "file, line 1: this is not text"),
             ("#bytes gbps\n", "file holds no records"),
@@ -270,10 +311,10 @@ mod tests {
     fn a_damaged_file_is_read_or_refused_as_bad_input() {
         for seed in 0..5000 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut bytes = SPELLINGS[random.usize(..3)].as_bytes().to_vec();
+            let mut bytes = SPELLINGS[random.usize(..SPELLINGS.len())].as_bytes().to_vec();
             for _ in 0..random.usize(1..6) {
                 let at = random.usize(..bytes.len());
-                bytes[at] = *random.choice(b"\",;\t\r\n #{'.0\xff\xc3").unwrap();
+                bytes[at] = *random.choice(b"\",;\t\r\n #{}[]\\'.0\xff\xc3").unwrap();
             }
             if let Err(failure) = rows([b"#bytes gbps\n", &bytes[..]].concat()) {
                 assert_eq!(failure.status, crate::Status::Usage, "seed {seed}");
