@@ -3,7 +3,7 @@
 //! Verbs say too little to explain a refusal, so [`diagnose`] looks round the host for the cause.
 //! A device's files are found through libibverbs, and no limit is looked up by vendor.
 
-mod counters;
+pub mod counters;
 pub mod diagnose;
 pub mod gpu;
 mod netdev;
@@ -13,7 +13,7 @@ mod port;
 mod select;
 mod sysfs;
 
-pub(crate) use counters::{COUNTER_COLUMNS, CounterFiles, Counters};
+pub(crate) use counters::{COUNTER_COLUMNS, Counters, RunningCounters};
 pub(crate) use pci_place::Distance;
 pub use pcie::{Pcie, PcieHop};
 pub use port::Port;

@@ -20,7 +20,7 @@ pub(super) struct Bond {
     pub(super) members: Vec<(String, Option<f64>)>,
 }
 
-fn folder(netdev: &str) -> PathBuf {
+pub(super) fn folder(netdev: &str) -> PathBuf {
     verbs::sysfs_root().join("class/net").join(netdev)
 }
 
@@ -55,4 +55,22 @@ pub(super) fn bond_under(netdev: String) -> Option<Bond> {
         let members = members.split_whitespace().map(|it| (it.to_owned(), gbps(it))).collect();
         Some(Bond { name, members })
     })
+}
+
+/// The interfaces with a device of their own that `netdev` is, or lies on.
+pub(super) fn physical_under(netdev: &str) -> Vec<String> {
+    let (mut physical, mut level) = (Vec::new(), vec![netdev.to_owned()]);
+    for _ in 0..DEEPEST_STACK {
+        for name in std::mem::take(&mut level) {
+            let files = entries(&folder(&name));
+            if files.iter().any(|file| file == "device") {
+                physical.push(name);
+            } else {
+                level.extend(
+                    files.iter().filter_map(|it| it.strip_prefix("lower_")).map(Into::into),
+                );
+            }
+        }
+    }
+    physical
 }

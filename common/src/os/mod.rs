@@ -5,6 +5,7 @@
 
 mod child;
 mod clock;
+mod ethtool;
 mod memory;
 mod net;
 mod process;
@@ -16,6 +17,7 @@ mod wait;
 pub use child::{detach, die_with_parent, pass_descriptor, signal_group};
 pub(crate) use child::{ignore_interrupt, inherited_descriptor, send_signal};
 pub(crate) use clock::{cpu_time, now_ns};
+pub(crate) use ethtool::ethtool_statistics;
 pub(crate) use memory::{cache_line, locked_memory_limit, page_size, pinned_bytes};
 pub(crate) use net::{interface_addresses, interface_name, own_addresses};
 pub(crate) use process::{affinity, set_affinity};

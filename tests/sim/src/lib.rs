@@ -20,6 +20,7 @@ macro_rules! operation {
 mod adapter;
 mod cm;
 mod config;
+mod ethtool;
 mod events;
 mod fabric;
 mod gpu;

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 
 use crate::config::{Device, Node, config, has_real_adapters};
 use crate::work::array;
-use crate::{Errno, adapter, cm, gpu, interfaces, os, provider};
+use crate::{Errno, adapter, cm, ethtool, gpu, interfaces, os, provider};
 
 /// Keeps the counters exact however a process chooses to end.
 #[unsafe(no_mangle)]
@@ -111,6 +111,12 @@ extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int
     if request == provider::VERBS_IOCTL && has_provider() {
         // SAFETY: this request's argument is a header with its attributes.
         return minus_one_on_error(unsafe { provider::ioctl(fd, argument) }.map(|()| 0));
+    }
+    if request == libc::SIOCETHTOOL && !has_real_adapters() {
+        // SAFETY: this request's argument names an interface, and points to a command.
+        if let Some(result) = unsafe { ethtool::ioctl(argument.cast()) } {
+            return minus_one_on_error(result.map(|()| 0));
+        }
     }
     // SAFETY: the kernel checks the caller's pointer.
     unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::histogram::Histogram;
 use super::window::Window;
 use super::worker_status::WorkerStatus;
-use crate::host::{CounterFiles, Counters};
+use crate::host::{Counters, RunningCounters};
 use crate::os;
 use crate::supervise::{Description, Pauses, ThreadProgress, Workload};
 
@@ -41,7 +41,7 @@ pub(crate) struct Sample {
 impl Sample {
     /// The sample of a burst that has not begun.
     pub(crate) fn zero() -> Self {
-        Self { counters: Counters([Some(0); 4]), ..Self::default() }
+        Self { counters: Counters::ZERO, ..Self::default() }
     }
 
     pub(crate) fn since(&self, earlier: &Self) -> Self {
@@ -62,8 +62,7 @@ pub(crate) struct BurstStatus {
     /// One for each lane, whether or not it has a thread.
     pub(crate) lanes: Vec<Arc<WorkerStatus>>,
     pub(crate) window: Window,
-    counter_files: CounterFiles,
-    first_counters: Counters,
+    counters: RunningCounters,
     /// The time and the CPU time from which CPU use is counted.
     began: OnceLock<(Instant, Duration)>,
     pauses: Arc<Pauses>,
@@ -74,15 +73,13 @@ pub(crate) struct BurstStatus {
 impl BurstStatus {
     pub(crate) fn new(
         lanes: Vec<Arc<WorkerStatus>>,
-        counter_files: CounterFiles,
+        counters: RunningCounters,
         pauses: Arc<Pauses>,
     ) -> Self {
-        let first_counters = counter_files.read();
         Self {
             lanes,
             window: Window::default(),
-            counter_files,
-            first_counters,
+            counters,
             began: OnceLock::new(),
             pauses,
             earlier_pauses: OnceLock::new(),
@@ -124,14 +121,10 @@ impl BurstStatus {
             cpu_ns: nanoseconds(os::cpu_time().saturating_sub(cpu_time_before)),
             wall_ns: nanoseconds(self.time_since_beginning()),
             paused_ns: nanoseconds(self.pauses.total().saturating_sub(earlier_pauses)),
-            counters: self.counters(),
+            counters: self.counters.so_far(),
             latencies: None,
             is_last,
         }
-    }
-
-    fn counters(&self) -> Counters {
-        self.counter_files.read().since(self.first_counters)
     }
 }
 
@@ -166,7 +159,10 @@ impl Workload for BurstStatus {
             facts.extend(described);
         }
         facts.extend(
-            self.counters().moved().map(|moved| format!("the port's counters moved: {moved}")),
+            self.counters
+                .so_far()
+                .moved()
+                .map(|moved| format!("the port's counters moved: {moved}")),
         );
         Description { facts, remedy: self.lanes.iter().find_map(|lane| lane.remedy()) }
     }

@@ -47,7 +47,7 @@ const LATENCY: [Column; 12] = [
     Column::text("trip", 0, "half or whole: how much of a round trip the figures are"),
 ];
 
-const TRAILING: [Column; 46] = [
+const TRAILING: [Column; 52] = [
     Column::number("lost", 0, "messages that never arrived, on UC and UD"),
     Column::number("at_s", 7, "with --interval, the seconds from the start to the interval's end"),
     Column::text("time", 0, "when the record was made, in UTC"),
@@ -94,6 +94,12 @@ const TRAILING: [Column; 46] = [
     Column::text("peer_gpu", 0, "the same for the far end"),
     Column::text("peer_gpu_path", 0, "the same for the far end"),
     Column::text("peer_gpu_distance", 0, "the same for the far end"),
+    Column::number("errors", 0, "change in this port's counters of damaged symbols and packets"),
+    Column::number("discards", 0, "change in its counters of sound packets that it dropped"),
+    Column::number("flaps", 0, "times that its link went down, or had to recover"),
+    Column::number("peer_errors", 0, "the same for the far port"),
+    Column::number("peer_discards", 0, "the same for the far port"),
+    Column::number("peer_flaps", 0, "the same for the far port"),
 ];
 
 pub(crate) fn all_columns(latency: bool) -> Vec<Column> {

@@ -95,7 +95,7 @@ fn with_circumstances(mut record: Record, measurement: &Measurement<'_>) -> Reco
     for (prefix, sample) in [("", &measurement.own), ("peer_", &measurement.peer)] {
         let cpu_pct = 100.0 * sample.cpu_ns as f64 / sample.wall_ns as f64;
         record = record.with(format!("{prefix}cpu_pct"), cpu_pct);
-        for ((name, _), value) in COUNTER_COLUMNS.iter().zip(sample.counters.0) {
+        for (name, value) in COUNTER_COLUMNS.iter().zip(sample.counters.0) {
             record = record.with(format!("{prefix}{name}"), value);
         }
     }

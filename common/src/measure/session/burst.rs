@@ -39,10 +39,10 @@ impl BurstRunner<'_> {
         let Self { supervisor, context, .. } = *self;
         let doing = if burst.is_warmup { "warming up with" } else { "measuring" };
         supervisor.activity.step(format_args!("{doing} {} bytes", burst.size));
-        let counter_files = context.path.port.counter_files();
+        let counters = context.path.port.start_counting();
         let status = Arc::new(BurstStatus::new(
             engine.fresh_statuses(),
-            counter_files,
+            counters,
             supervisor.pauses.clone(),
         ));
         supervisor.begin_workload(status.clone());

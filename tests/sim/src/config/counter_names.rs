@@ -19,6 +19,10 @@ counters! {
     OutOfSequence RnrNak OutOfBuffer RetriesExceeded RnrRetriesExceeded CongestionHeard
 }
 
+/// A few of the files that describe an InfiniBand link, which never move.
+pub(super) const LINK_FILES: [&str; 3] =
+    ["counters/symbol_error", "counters/port_rcv_errors", "counters/port_xmit_discards"];
+
 #[derive(Clone, Copy, Hash)]
 pub(crate) enum CounterNames {
     Mlx5,
@@ -66,6 +70,14 @@ impl CounterNames {
             (Self::BnxtRe, CongestionHeard) => "hw_counters/rx_cnp_pkts",
             _ => return None,
         })
+    }
+
+    /// The ethtool statistics of the driver's Ethernet interfaces, which never move.
+    pub(super) fn ethtool_statistics(self) -> &'static [&'static str] {
+        match self {
+            Self::Mlx5 => &["rx_discards_phy", "rx_prio3_pause", "tx_prio3_pause"],
+            _ => &[],
+        }
     }
 
     /// Further files of the driver's, which may never move.

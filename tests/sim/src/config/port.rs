@@ -104,6 +104,15 @@ impl Gid {
 }
 
 impl Port {
+    /// The physical Ethernet interfaces that are in the program's namespace.
+    pub(crate) fn wires(&self) -> &[String] {
+        match &self.netdev {
+            Some(_) if !self.ethernet || self.foreign => &[],
+            Some(_) if !self.members.is_empty() => &self.members,
+            netdev => netdev.as_slice(),
+        }
+    }
+
     pub(crate) fn new(id: u32, number: u8) -> Self {
         Self {
             id,

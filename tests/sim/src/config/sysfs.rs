@@ -7,9 +7,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rdma_sys::ibv_port_state::IBV_PORT_DOWN;
+use rdma_sys::ibv_port_state::{IBV_PORT_DOWN, IBV_PORT_INIT};
 
-use super::counter_names::Counter;
+use super::counter_names::{Counter, LINK_FILES};
 use super::host::{Device, Function, Host, Node, Pcie};
 use super::port::{GidType, Port};
 use super::provider::Provider;
@@ -49,6 +49,18 @@ pub(super) fn publish(fabric: &Path, host: &Host) -> io::Result<PathBuf> {
 fn in_fours(bytes: &[u8]) -> String {
     let groups = bytes.chunks(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1]));
     groups.collect::<Vec<_>>().join(":")
+}
+
+/// As in `100 Gb/sec (4X EDR)`.
+fn rate(port: &Port) -> String {
+    let lanes = match port.width_code {
+        1 => 1,
+        16 => 2,
+        _ => 4,
+    };
+    let speeds = ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR", "XDR"];
+    let speed = speeds[port.speed_code.ilog2() as usize];
+    format!("{} Gb/sec ({lanes}X {speed})", f64::from(port.megabits) / 1000.0)
 }
 
 impl Tree<'_> {
@@ -97,12 +109,20 @@ impl Tree<'_> {
         for port in &device.ports {
             self.write_port(&format!("{directory}/ports/{}", port.number), device, port)?;
             self.write_netdevs(function, port)?;
+            self.write_link_counters(&directory, device, port)?;
         }
         Ok(())
     }
 
     fn write_port(&self, directory: &str, device: &Device, port: &Port) -> io::Result<()> {
         self.put(directory, "link_layer", if port.ethernet { "Ethernet" } else { "InfiniBand" })?;
+        let state = match port.state {
+            IBV_PORT_DOWN => "1: DOWN",
+            IBV_PORT_INIT => "2: INIT",
+            _ => "4: ACTIVE",
+        };
+        self.put(directory, "state", state)?;
+        self.put(directory, "rate", rate(port))?;
         for (index, pkey) in port.pkeys().iter().enumerate() {
             self.put(directory, &format!("pkeys/{index}"), format!("{pkey:#06x}"))?;
         }
@@ -116,6 +136,23 @@ impl Tree<'_> {
         let counted = Counter::ALL.into_iter().filter_map(|it| device.counters.file(it, port));
         for name in counted.chain(device.counters.other_files().iter().copied()) {
             self.put(directory, name, 0)?;
+        }
+        Ok(())
+    }
+
+    /// The link's own counters are the port's on InfiniBand, and the interfaces' on Ethernet.
+    fn write_link_counters(&self, directory: &str, device: &Device, port: &Port) -> io::Result<()> {
+        if !port.ethernet {
+            let directory = format!("{directory}/ports/{}", port.number);
+            return LINK_FILES.iter().try_for_each(|name| self.put(&directory, name, 0));
+        }
+        for wire in port.wires() {
+            let directory = format!("class/net/{wire}");
+            self.put(&directory, "carrier_down_count", 0)?;
+            self.put(&directory, "statistics/rx_errors", 0)?;
+            for name in device.counters.ethtool_statistics() {
+                self.put(&directory, &format!("ethtool/{name}"), 0)?;
+            }
         }
         Ok(())
     }

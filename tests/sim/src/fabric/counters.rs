@@ -31,6 +31,10 @@ impl Counters {
                 let directory = format!("class/infiniband/{}/ports/{}", device.name, port.number);
                 let directory = config().sysfs.join(directory);
                 let files = Counter::ALL.map(|counter| {
+                    if let (Counter::LinkDowned, [wire, ..]) = (counter, port.wires()) {
+                        let file = format!("class/net/{wire}/carrier_down_count");
+                        return Some((config().sysfs.join(file), 1));
+                    }
                     let name = device.counters.file(counter, port)?;
                     Some((directory.join(name), if name.ends_with("_data") { 4 } else { 1 }))
                 });

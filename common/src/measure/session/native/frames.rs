@@ -81,7 +81,7 @@ pub(super) fn sample_frames(sample: &Sample) -> Vec<Frame> {
         .with("cpu-ns", sample.cpu_ns)
         .with("wall-ns", sample.wall_ns)
         .with("paused-ns", sample.paused_ns);
-    for ((name, _), value) in COUNTER_COLUMNS.iter().zip(sample.counters.0) {
+    for (name, value) in COUNTER_COLUMNS.iter().zip(sample.counters.0) {
         frame = frame.with_some(name, value);
     }
     if let Some(latencies) = &sample.latencies {
@@ -126,7 +126,7 @@ impl SampleReader {
             cpu_ns: frame.get("cpu-ns")?,
             wall_ns: frame.get("wall-ns")?,
             paused_ns: frame.optional("paused-ns")?.unwrap_or(0),
-            counters: Counters(COUNTER_COLUMNS.map(|(name, _)| frame.get(name).ok())),
+            counters: Counters(COUNTER_COLUMNS.map(|name| frame.get(name).ok())),
             latencies,
             is_last: frame.get("last")?,
         })
@@ -156,7 +156,7 @@ mod tests {
             cpu_ns: 4,
             wall_ns: 5,
             paused_ns: 8,
-            counters: Counters([Some(6), None, Some(0), Some(7)]),
+            counters: Counters([Some(6), None, Some(0), Some(7), Some(9), None, Some(10)]),
             latencies: Some(latencies),
             is_last: true,
         };
