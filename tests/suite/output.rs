@@ -23,6 +23,37 @@ fn each_format_has_the_same_fields(rig: &Rig) {
     }
 }
 
+on!(a_plus_adds_to_the_default_columns_of_every_tool: sim);
+fn a_plus_adds_to_the_default_columns_of_every_tool(rig: &Rig) {
+    for (line, added, ending) in [
+        (LINE, "+errors,gbps,+flaps", "link_pct errors flaps"),
+        ("rdma-ports", "+firmware", "numa firmware"),
+        ("rdma-cqprobe poll-empty", "+kernel", "verdict kernel detail"),
+    ] {
+        let header = |options: &str| {
+            rig.a.run(format!("{line} {options}")).ok().records()[0].columns().join(" ")
+        };
+        let (usual, wider) = (header(""), header(&format!("--columns {added}")));
+        assert!(wider.starts_with(usual.trim_end_matches(" detail")), "{wider}");
+        assert!(wider.ends_with(ending), "{wider}");
+    }
+    rig.a.run("rdma-ports --columns +nope").exits(2).says("no column is called 'nope'");
+}
+
+on!(repeat_gives_that_many_records_of_each_size_on_both_ends: sim);
+fn repeat_gives_that_many_records_of_each_size_on_both_ends(rig: &Rig) {
+    for (tool, count) in [("rdma-writebw", "messages"), ("rdma-sendlat", "samples")] {
+        let (client, server) = rig.pair(format!("{tool} -e -n 7 -s 8,64 --repeat 3"), tool);
+        for end in [client, server] {
+            let records = end.ok().records();
+            let sizes: Vec<_> = records.iter().map(|record| record.count("bytes")).collect();
+            assert_eq!(sizes, [8, 8, 8, 64, 64, 64]);
+            assert!(records.iter().all(|record| record.count(count) == 7));
+        }
+    }
+    rig.a.run("rdma-writebw --repeat 2").exits(2).says("give it to the client");
+}
+
 on!(json_has_every_listed_column_and_reports_errors: sim);
 fn json_has_every_listed_column_and_reports_errors(rig: &Rig) {
     for tool in ["rdma-readbw", "rdma-sendlat"] {

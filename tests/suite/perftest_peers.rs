@@ -240,7 +240,9 @@ fn fails(ours: &Outcome, status: i32, texts: &[&str]) {
 
 on!(refuses_what_perftest_cannot_join_in: debian);
 fn refuses_what_perftest_cannot_join_in(rig: &Rig) {
-    for flag in ["--verify", "--imm", "--warmup 1", "--buffer-size 1M", "--size 64,128"] {
+    for flag in
+        ["--verify", "--imm", "--warmup 1", "--buffer-size 1M", "--size 64,128", "--repeat 2"]
+    {
         let name = flag.split(' ').next().unwrap();
         let (server, port) = rig.listen("ib_send_bw");
         let ours = rig.connect(format!("rdma-sendbw {flag}"), port).wait();

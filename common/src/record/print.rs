@@ -1,6 +1,8 @@
-//! Printing records on standard output.
+//! Printing records on standard output, or in a file.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 
 use super::{Column, Record, Value, render};
 use crate::text::join;
@@ -41,11 +43,14 @@ pub struct Printer {
     /// Once a line is out, the columns stay where they are.
     started: bool,
     colour: bool,
+    /// Takes the place of standard output.
+    file: Option<Arc<File>>,
 }
 
 impl Printer {
     /// Prints the columns that `--columns` has `chosen` from `all`, or else `defaults`; JSON's
-    /// default is all of them. For `--columns help` it lists them and ends the process.
+    /// default is all of them. A list that begins with `+` adds to the default.
+    /// For `--columns help` it lists them and ends the process.
     pub fn new(
         format: Format,
         all: &[Column],
@@ -53,15 +58,19 @@ impl Printer {
         chosen: Option<&str>,
         header: bool,
     ) -> Result<Self> {
+        let usual = match format {
+            Format::Json => all.iter().map(|column| column.name).collect(),
+            _ => defaults.to_vec(),
+        };
         let names: Vec<&str> = match chosen {
             Some("help") => {
                 let line = |column: &Column| format!("{:22} {}\n", column.name, column.meaning);
                 write_stdout(&join(all.iter().map(line), ""))?;
                 std::process::exit(0)
             }
-            Some(list) => list.split(',').map(|name| name.trim().trim_start_matches('#')).collect(),
-            None if format == Format::Json => all.iter().map(|column| column.name).collect(),
-            None => defaults.to_vec(),
+            Some(list) if list.trim_start().starts_with('+') => with_added(usual, list),
+            Some(list) => listed(list).collect(),
+            None => usual,
         };
         if format == Format::Table && names.iter().rev().skip(1).any(|&name| name == "detail") {
             return Err(Failure::usage("--columns: detail holds spaces, so it must come last"));
@@ -77,7 +86,22 @@ impl Printer {
         };
         let columns = names.into_iter().map(find).collect::<Result<_>>()?;
         let colour = format == Format::Table && in_colour();
-        Ok(Self { format, columns, header_due: header, started: false, colour })
+        Ok(Self { format, columns, header_due: header, started: false, colour, file: None })
+    }
+
+    pub fn into_file(self, file: File) -> Self {
+        Self { file: Some(Arc::new(file)), colour: false, ..self }
+    }
+
+    /// The columns that are printed.
+    pub fn columns(&self) -> impl Iterator<Item = &'static str> {
+        self.columns.iter().map(|column| column.name)
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
+        let Some(mut file) = self.file.as_deref() else { return write_stdout(text) };
+        let written = file.write_all(text.as_bytes());
+        written.map_err(|error| Failure::broke(error).during("writing the records to their file"))
     }
 
     /// Widens the table for values that will be printed later.
@@ -94,7 +118,7 @@ impl Printer {
         self.started = true;
         let header =
             if std::mem::take(&mut self.header_due) { self.header() } else { String::new() };
-        write_stdout(&(header + &self.line(record) + "\n"))
+        self.write(&(header + &self.line(record) + "\n"))
     }
 
     /// In JSON, a failure is an object too. Other formats leave it to standard error.
@@ -110,7 +134,7 @@ impl Printer {
             ("remedy", failure.remedy.as_str().into()),
         ];
         // The failure in hand matters more than one in printing it.
-        let _ = write_stdout(&(object(members.iter().map(|(name, value)| (*name, value))) + "\n"));
+        let _ = self.write(&(object(members.iter().map(|(name, value)| (*name, value))) + "\n"));
     }
 
     fn header(&self) -> String {
@@ -147,6 +171,21 @@ impl Printer {
         };
         join(self.columns.iter().zip(fields).enumerate().map(cell), " ").trim_end().to_owned()
     }
+}
+
+fn listed(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(|name| name.trim().trim_start_matches(['+', '#', ' ']))
+}
+
+/// `names` and those of `list` that it lacks. `detail` stays last.
+fn with_added<'a>(mut names: Vec<&'a str>, list: &'a str) -> Vec<&'a str> {
+    for name in listed(list) {
+        if !names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+            names.push(name);
+        }
+    }
+    names.sort_by_key(|name| name.eq_ignore_ascii_case("detail"));
+    names
 }
 
 fn object<'a>(members: impl Iterator<Item = (&'a str, &'a Value)>) -> String {

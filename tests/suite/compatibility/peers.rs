@@ -106,6 +106,17 @@ fn each_tool_measures_with_the_other_version(_: &Rig) {
     }
 }
 
+on!(a_server_of_any_release_follows_repeats: sim_full);
+fn a_server_of_any_release_follows_repeats(rig: &Rig) {
+    for release in Release::all() {
+        let ends = Ends { near: binaries().into(), far: release.binaries() };
+        for line in ["rdma-writebw -n 40 --repeat 3", "rdma-sendlat -n 40 --repeat 3"] {
+            let (client, server) = ends.over_tcp(rig, line);
+            assert_eq!([counts(&client, line), counts(&server, line)], [[40; 3]; 2]);
+        }
+    }
+}
+
 on!(a_failure_crosses_the_channel: sim_full);
 fn a_failure_crosses_the_channel(_: &Rig) {
     // A fault, a command line, and the status and the words that both ends must give.

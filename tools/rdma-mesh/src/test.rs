@@ -30,7 +30,10 @@ const REFUSED: [(&[&str], &str); 4] = [
         &["serve", "loopback", "stdio", "control-fd", "accepted-fd", "port", "bind"],
         "rdma-mesh starts and joins both ends itself",
     ),
-    (&["interval", "histogram", "run-infinitely"], "each flow must end in one figure a size"),
+    (
+        &["interval", "histogram", "repeat", "run-infinitely"],
+        "each flow must end in one figure a size",
+    ),
 ];
 
 pub(crate) struct Test {

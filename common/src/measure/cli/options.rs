@@ -112,6 +112,10 @@ options! {
     /// time for each size (default 1s; 250ms in a sweep)
     Duration duration: Option<Duration> = positive_time,
         named("duration").short('D').value("time").sent();
+    /// measure each size this many times, with a record for each (default 1)
+    Repeat repeat: Option<u32> = repeats,
+        named("repeat").value("n").excludes(&[Opt::RunInfinitely, Opt::Histogram])
+            .needs(&[Need::ChoosesBursts]);
     /// unmeasured traffic before each size; 0 for none (default: a little)
     Warmup warmup: Option<Duration> = time, named("warmup").value("time").sent();
     /// print a record this often, in place of the total

@@ -10,6 +10,8 @@ pub(super) enum Need {
     Tcp(&'static str),
     Via,
     Client,
+    /// The client, since it alone decides which bursts run.
+    ChoosesBursts,
     Receives,
     RetrySettings,
     CmTransport,

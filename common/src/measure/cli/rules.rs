@@ -40,7 +40,7 @@ fn is_met(need: Need, Command { options, role, .. }: &Command, spec: &TestSpec) 
     match need {
         Need::Tcp(_) => role.listens() || matches!(role, Role::Session(Start::Connect { .. })),
         Need::Via => matches!(role, Role::Session(Start::Via(_))),
-        Need::Client => !role.listens(),
+        Need::Client | Need::ChoosesBursts => !role.listens(),
         Need::Receives => spec.uses_receives(),
         Need::RetrySettings => spec.transport.has_retry_settings(),
         Need::CmTransport => spec.transport.connects_through_cm(),
@@ -67,6 +67,7 @@ fn complaint(need: Need) -> String {
         }
         Need::Via => "has no effect here: it needs --via",
         Need::Client => "has no effect here: only the client chooses for the far end",
+        Need::ChoosesBursts => "has no effect on a server; give it to the client",
         Need::Receives => "needs receives, which a WRITE uses only with --imm or --verify",
         Need::RetrySettings => "needs -c RC, since only RC retries",
         Need::CmTransport => "needs -c RC",

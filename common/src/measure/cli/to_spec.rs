@@ -31,6 +31,7 @@ pub(super) fn to_spec(command: &Command) -> Result<Arc<TestSpec>> {
         direction: direction(options),
         length: length(options, &sizes),
         sizes,
+        repeats: options.repeat.unwrap_or(1),
         warmup: options.warmup,
         margin: options.margin,
         interval: options.interval,

@@ -38,6 +38,7 @@ ranges! {
     port_number: u8 = 1..=255;
     tcp_port: u16 = 1..=65535;
     iterations: u64 = 1..=100_000_000_000_000;
+    repeats: u32 = 1..=1_000_000;
     queue_pairs: u32 = 1..=16384;
     group_members: u32 = 1..=1024;
     threads: u32 = 1..=256;

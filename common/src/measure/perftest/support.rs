@@ -59,6 +59,7 @@ pub(super) fn check(spec: &TestSpec, settings: &Settings, side: Side, version: u
         ("--rdma-cm (-R)", spec.path.rdma_cm),
         ("--mcg", spec.multicast.is_some()),
         ("--buffer-size", spec.buffers.spread.is_some()),
+        ("--repeat", spec.repeats > 1),
         ("--peer-dev", settings.peer_device.is_some()),
         ("--peer-gid-index", settings.peer_gid_index.is_some()),
         ("--peer-gpu", spec.gpus.names_server),

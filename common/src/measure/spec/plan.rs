@@ -90,11 +90,12 @@ impl Plan {
         }
     }
 
-    /// Each size's warm-up, if it has one, and then its measurement.
+    /// Each size's warm-up, if it has one, and then its measurements.
     pub(crate) fn bursts(&self) -> impl Iterator<Item = Burst> {
         self.sizes.iter().flat_map(|&size| {
             let warmup = self.warmup(size).map(|amount| Burst { size, amount, is_warmup: true });
-            warmup.into_iter().chain([Burst { size, amount: self.amount(), is_warmup: false }])
+            let measurement = Burst { size, amount: self.amount(), is_warmup: false };
+            warmup.into_iter().chain(std::iter::repeat_n(measurement, self.spec.repeats as usize))
         })
     }
 

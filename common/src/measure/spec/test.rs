@@ -112,6 +112,8 @@ pub(crate) struct TestSpec {
     pub(crate) direction: Direction,
     pub(crate) sizes: Sizes,
     pub(crate) length: Length,
+    /// The measurements of each size. Only the client knows it, and asks for each as a burst.
+    pub(crate) repeats: u32,
     pub(crate) warmup: Option<Duration>,
     /// The time at each end of a measurement that is left out.
     pub(crate) margin: Option<Duration>,
@@ -240,6 +242,7 @@ impl TestSpec {
             direction: Direction::ClientToServer,
             sizes: Sizes::AtMost(65536),
             length: Length::Time(Duration::from_secs(1)),
+            repeats: 1,
             warmup: None,
             margin: None,
             interval: None,
