@@ -34,6 +34,7 @@ mod mesh_input;
 mod mesh_launchers;
 mod mesh_load;
 mod modes;
+mod on_demand;
 mod output;
 mod package;
 mod paths;

@@ -77,10 +77,12 @@ fn every_listed_column_has_a_value_in_some_run(rig: &mut Rig) {
     let bandwidth = [
         "rdma-readbw -n 5 --rate-limit 1 --gpu auto",
         "rdma-sendbw -c UD --mcg -s 64 -n 5",
-        "rdma-writebw -e -D 50ms --interval 10ms",
+        "rdma-writebw -e -D 50ms --interval 10ms --odp",
     ];
-    let latency =
-        ["rdma-sendlat -n 5 --histogram --gpu auto", "rdma-sendlat -e -D 50ms --interval 10ms"];
+    let latency = [
+        "rdma-sendlat -n 5 --histogram --gpu auto",
+        "rdma-sendlat -e -D 50ms --interval 10ms --odp",
+    ];
     for lines in [&bandwidth[..], &latency] {
         let mut records = Vec::new();
         for line in lines {

@@ -248,7 +248,6 @@ fn what_we_lack_is_refused_by_name() {
         ("--connection=DC", "DC"),
         ("-c SRD", "SRD"),
         ("-FO", "-O is not supported"),
-        ("--odp", "--odp is not supported"),
         ("--phantom", "there is no option --phantom"),
     ] {
         for tool in [linked(&host, "ib_write_bw"), "rdma-writebw".to_owned()] {

@@ -7,6 +7,7 @@ pub mod counters;
 pub mod diagnose;
 pub mod gpu;
 mod netdev;
+mod page_faults;
 mod pci_place;
 mod pcie;
 mod port;
@@ -14,6 +15,7 @@ mod select;
 mod sysfs;
 
 pub(crate) use counters::{COUNTER_COLUMNS, Counters, RunningCounters};
+pub(crate) use page_faults::PageFaults;
 pub(crate) use pci_place::Distance;
 pub use pcie::{Pcie, PcieHop};
 pub use port::Port;

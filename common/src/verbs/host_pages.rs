@@ -39,6 +39,14 @@ impl HostPages {
         Ok(pages)
     }
 
+    /// Has the kernel allocate every page of new memory now.
+    pub(super) fn touch(&self) {
+        const SMALLEST_PAGE: usize = 4096;
+        for word in self.words().iter().step_by(SMALLEST_PAGE / WORD) {
+            word.store(0, Relaxed);
+        }
+    }
+
     pub(super) fn address(&self) -> u64 {
         self.0.as_ptr() as u64
     }

@@ -44,10 +44,20 @@ impl Access {
     pub(crate) const REMOTE_ATOMIC: Self = Self(1 | 8);
     /// In the optional range, which a kernel that does not know it ignores.
     const RELAXED: u32 = 1 << 20;
+    const ON_DEMAND: u32 = 1 << 6;
 
     /// Lets the bytes of a message land in any order.
     pub(crate) fn relaxed(self) -> Self {
         Self(self.0 | Self::RELAXED)
+    }
+
+    /// Pins nothing, so that the device faults each page in when it needs it.
+    pub(crate) fn on_demand(self) -> Self {
+        Self(self.0 | Self::ON_DEMAND)
+    }
+
+    pub(super) fn is_writable(self) -> bool {
+        self.0 & Self::LOCAL_WRITE.0 != 0
     }
 
     pub(super) fn remote_bits(self) -> u32 {
@@ -109,9 +119,10 @@ pub struct Memory {
     address: u64,
     lkey: u32,
     rkey: u32,
-    len: usize,
+    pub(super) len: usize,
+    pub(super) access: Access,
     bytes: Bytes,
-    _domain: Arc<Domain>,
+    pub(super) domain: Arc<Domain>,
 }
 
 // SAFETY: the region never changes, and the pages are reached only through atomics or a driver.
@@ -137,6 +148,10 @@ impl Memory {
         };
         let pages = pages
             .map_err(|error| Error { verb: MMAP, errno: error.raw_os_error().unwrap_or(0) })?;
+        if access.0 & Access::ON_DEMAND != 0 {
+            // Pinning would have done this, and so placed the pages near this thread.
+            pages.touch();
+        }
         Self::on_pages(domain, pages, len, access)
     }
 
@@ -148,7 +163,7 @@ impl Memory {
     ) -> Result<Arc<Self>> {
         let address = pages.address();
         let region = register(domain, address, len, access)?;
-        Ok(Self::of_region(domain, region, (address, len), Bytes::Host(pages)))
+        Ok(Self::of_region(domain, region, (address, len), access, Bytes::Host(pages)))
     }
 
     /// `through_pcie` has a dma-buf mapped through BAR1.
@@ -168,18 +183,19 @@ impl Memory {
             register(domain, address, len, access)
         };
         let region = region.map_err(GpuRefusal::Registering)?;
-        Ok(Self::of_region(domain, region, (address, len), Bytes::Gpu(buffer)))
+        Ok(Self::of_region(domain, region, (address, len), access, Bytes::Gpu(buffer)))
     }
 
     fn of_region(
         domain: &Arc<Domain>,
         region: *mut ibv_mr,
         (address, len): (u64, usize),
+        access: Access,
         bytes: Bytes,
     ) -> Arc<Self> {
         // SAFETY: the region was just made.
         let (lkey, rkey) = unsafe { ((*region).lkey, (*region).rkey) };
-        Arc::new(Self { region, address, lkey, rkey, len, bytes, _domain: domain.clone() })
+        Arc::new(Self { region, address, lkey, rkey, len, access, bytes, domain: domain.clone() })
     }
 
     pub(crate) fn is_cpu_accessible(&self) -> bool {

@@ -25,6 +25,7 @@ mod events;
 mod fabric;
 mod gpu;
 mod interfaces;
+mod netlink;
 mod os;
 mod pipe;
 mod plain;

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 
 use crate::config::{Device, Node, config, has_real_adapters};
 use crate::work::array;
-use crate::{Errno, adapter, cm, ethtool, gpu, interfaces, os, provider};
+use crate::{Errno, adapter, cm, ethtool, gpu, interfaces, netlink, os, provider};
 
 /// Keeps the counters exact however a process chooses to end.
 #[unsafe(no_mangle)]
@@ -96,11 +96,14 @@ extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_i
     }
 }
 
-/// If RDMA netlink answered, the real libraries would list this machine's own devices.
+/// If RDMA netlink answered, the real libraries would list this machine's own devices. They ask
+/// for a raw socket, so only a datagram socket is answered.
 #[unsafe(no_mangle)]
 extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
     if (domain, protocol) == (libc::AF_NETLINK, libc::NETLINK_RDMA) && !has_real_adapters() {
-        return minus_one_on_error(Err(libc::EPROTONOSUPPORT));
+        let is_datagram = kind & !libc::SOCK_CLOEXEC == libc::SOCK_DGRAM;
+        let opened = if is_datagram { netlink::open() } else { Err(libc::EPROTONOSUPPORT) };
+        return minus_one_on_error(opened);
     }
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_socket, domain, kind, protocol) as c_int }

@@ -175,6 +175,8 @@ options! {
         named("buffer-size").value("size").sent().only(Tool::is_bandwidth);
     /// put the buffers on 2 MiB pages
     UseHugepages use_hugepages: bool = switch, named("use-hugepages").sent();
+    /// page the buffers on demand, and pin nothing
+    Odp odp: bool = switch, named("odp").sent();
 
     /// messages that each send queue holds (default 128; latency 16)
     TxDepth tx_depth: Option<u32> = depth, named("tx-depth").short('t').value("n").sent();

@@ -95,6 +95,7 @@ pub(super) const FLAGS: &[(char, &str, Meaning)] = &[
     (NONE, "data_validation", Same(Opt::Verify)),
     (NONE, "perform_warm_up", Same(Opt::PerformWarmUp)),
     (NONE, "use_hugepages", Same(Opt::UseHugepages)),
+    (NONE, "odp", Same(Opt::Odp)),
     (NONE, "use_cuda", Gpu(Vendor::Nvidia, false)),
     (NONE, "use_cuda_bus_id", Gpu(Vendor::Nvidia, true)),
     (NONE, "use_cuda_dmabuf", Dmabuf(Vendor::Nvidia)),
@@ -170,7 +171,7 @@ const LACKING: [(&str, &str); 13] = [
          --kek-* --credentials-* --use-ooo --no-enhanced-reorder --use-null-mr --unsolicited-write \
          --congest-type --ph --tph-mem --cpu-id --inline-recv --typical-pkt-size",
     ),
-    ("other kinds of memory", "--odp --payload-file-path"),
+    ("other kinds of memory", "--payload-file-path"),
     (
         "raw Ethernet",
         "--local-* --remote-* --tcp --vlan-* --flows* --promiscuous --raw-* \

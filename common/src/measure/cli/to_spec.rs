@@ -102,6 +102,7 @@ fn queues(options: &Options) -> QueueRequest {
 fn buffers(options: &Options) -> BufferRequest {
     BufferRequest {
         kind: if options.use_hugepages { MemoryKind::HostHugePages } else { MemoryKind::Host },
+        is_on_demand: options.odp,
         spread: options.buffer_size,
         allows_relaxed_ordering: !options.disable_pcie_relaxed,
     }

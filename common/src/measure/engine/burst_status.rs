@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::histogram::Histogram;
 use super::window::Window;
 use super::worker_status::WorkerStatus;
-use crate::host::{Counters, RunningCounters};
+use crate::host::{Counters, PageFaults, RunningCounters};
 use crate::os;
 use crate::supervise::{Description, Pauses, ThreadProgress, Workload};
 
@@ -32,6 +32,8 @@ pub(crate) struct Sample {
     /// The time in which this end's process could not run.
     pub(crate) paused_ns: u64,
     pub(crate) counters: Counters,
+    /// Known only under `--odp`, where the driver counts them.
+    pub(crate) page_faults: Option<u64>,
     /// The leader's round trips since the last sample.
     pub(crate) latencies: Option<Histogram>,
     /// Whether the burst is over.
@@ -41,7 +43,7 @@ pub(crate) struct Sample {
 impl Sample {
     /// The sample of a burst that has not begun.
     pub(crate) fn zero() -> Self {
-        Self { counters: Counters::ZERO, ..Self::default() }
+        Self { counters: Counters::ZERO, page_faults: Some(0), ..Self::default() }
     }
 
     pub(crate) fn since(&self, earlier: &Self) -> Self {
@@ -53,9 +55,14 @@ impl Sample {
             wall_ns: self.wall_ns.saturating_sub(earlier.wall_ns),
             paused_ns: self.paused_ns.saturating_sub(earlier.paused_ns),
             counters: self.counters.since(earlier.counters),
+            page_faults: rise(earlier.page_faults, self.page_faults),
             ..self.clone()
         }
     }
+}
+
+fn rise(from: Option<u64>, to: Option<u64>) -> Option<u64> {
+    to?.checked_sub(from?)
 }
 
 pub(crate) struct BurstStatus {
@@ -63,6 +70,8 @@ pub(crate) struct BurstStatus {
     pub(crate) lanes: Vec<Arc<WorkerStatus>>,
     pub(crate) window: Window,
     counters: RunningCounters,
+    page_faults: Option<PageFaults>,
+    first_page_faults: Option<u64>,
     /// The time and the CPU time from which CPU use is counted.
     began: OnceLock<(Instant, Duration)>,
     pauses: Arc<Pauses>,
@@ -74,12 +83,15 @@ impl BurstStatus {
     pub(crate) fn new(
         lanes: Vec<Arc<WorkerStatus>>,
         counters: RunningCounters,
+        page_faults: Option<PageFaults>,
         pauses: Arc<Pauses>,
     ) -> Self {
         Self {
             lanes,
             window: Window::default(),
             counters,
+            page_faults,
+            first_page_faults: page_faults.and_then(PageFaults::read),
             began: OnceLock::new(),
             pauses,
             earlier_pauses: OnceLock::new(),
@@ -122,6 +134,7 @@ impl BurstStatus {
             wall_ns: nanoseconds(self.time_since_beginning()),
             paused_ns: nanoseconds(self.pauses.total().saturating_sub(earlier_pauses)),
             counters: self.counters.so_far(),
+            page_faults: rise(self.first_page_faults, self.page_faults.and_then(PageFaults::read)),
             latencies: None,
             is_last,
         }

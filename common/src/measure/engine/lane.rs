@@ -65,6 +65,10 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
+    pub(crate) fn buffers(&self) -> impl Iterator<Item = &Arc<Memory>> {
+        self.source.iter().chain(&self.target)
+    }
+
     /// Where the peer may reach. A buffer that takes only receives is none of its business.
     pub(crate) fn offered(&self, plan: &Plan) -> Remote {
         match &self.target {
@@ -155,6 +159,7 @@ impl Builder<'_> {
             return Ok(None);
         }
         let access = if self.plan.uses_relaxed_ordering() { access.relaxed() } else { access };
+        let access = if self.plan.spec.buffers.is_on_demand { access.on_demand() } else { access };
         self.buffers.make(self.domain, bytes, access, self.layout.buffer_bytes()).map(Some)
     }
 

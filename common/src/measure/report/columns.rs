@@ -47,7 +47,7 @@ const LATENCY: [Column; 12] = [
     Column::text("trip", 0, "half or whole: how much of a round trip the figures are"),
 ];
 
-const TRAILING: [Column; 52] = [
+const TRAILING: [Column; 55] = [
     Column::number("lost", 0, "messages that never arrived, on UC and UD"),
     Column::number("at_s", 7, "with --interval, the seconds from the start to the interval's end"),
     Column::text("time", 0, "when the record was made, in UTC"),
@@ -100,6 +100,9 @@ const TRAILING: [Column; 52] = [
     Column::number("peer_errors", 0, "the same for the far port"),
     Column::number("peer_discards", 0, "the same for the far port"),
     Column::number("peer_flaps", 0, "the same for the far port"),
+    Column::number("odp", 0, "1 if the buffers were paged on demand"),
+    Column::number("page_faults", 0, "with --odp, the pages that this device faulted in"),
+    Column::number("peer_page_faults", 0, "the same for the peer's device"),
 ];
 
 pub(crate) fn all_columns(latency: bool) -> Vec<Column> {

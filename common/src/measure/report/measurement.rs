@@ -123,6 +123,13 @@ impl Measurement<'_> {
                 warnings.push(format!("at {size} bytes, {whose} port's counters moved: {moved}"));
             }
         }
+        for (place, sample) in [("this end", &self.own), ("the peer", &self.peer)] {
+            if let Some(faults @ 1..) = sample.page_faults {
+                warnings.push(format!(
+                    "at {size} bytes, the figures include {faults} page faults on {place}"
+                ));
+            }
+        }
         Ok(warnings)
     }
 }

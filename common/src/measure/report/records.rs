@@ -76,6 +76,7 @@ fn with_test(record: Record, RunContext { plan, path, in_force, .. }: &RunContex
         .with("imm", u8::from(plan.immediate))
         .with("srq", u8::from(spec.queues.shares_receive_queue))
         .with("verify", u8::from(spec.verify))
+        .with("odp", u8::from(spec.buffers.is_on_demand))
 }
 
 fn with_queues(record: Record, queues: &QueueSettings) -> Record {
@@ -95,6 +96,7 @@ fn with_circumstances(mut record: Record, measurement: &Measurement<'_>) -> Reco
     for (prefix, sample) in [("", &measurement.own), ("peer_", &measurement.peer)] {
         let cpu_pct = 100.0 * sample.cpu_ns as f64 / sample.wall_ns as f64;
         record = record.with(format!("{prefix}cpu_pct"), cpu_pct);
+        record = record.with(format!("{prefix}page_faults"), sample.page_faults);
         for (name, value) in COUNTER_COLUMNS.iter().zip(sample.counters.0) {
             record = record.with(format!("{prefix}{name}"), value);
         }

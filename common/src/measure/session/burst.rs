@@ -10,6 +10,7 @@ use super::protocol::PeerProtocol;
 use super::publisher::Publisher;
 use crate::Result;
 use crate::control::Side;
+use crate::host::PageFaults;
 use crate::measure::engine::{BENEFIT_OF_THE_DOUBT, BurstStatus, Engine, Event, Job, first_window};
 use crate::measure::report::RunContext;
 use crate::measure::spec::Burst;
@@ -39,10 +40,12 @@ impl BurstRunner<'_> {
         let Self { supervisor, context, .. } = *self;
         let doing = if burst.is_warmup { "warming up with" } else { "measuring" };
         supervisor.activity.step(format_args!("{doing} {} bytes", burst.size));
+        let is_on_demand = context.plan.spec.buffers.is_on_demand;
         let counters = context.path.port.start_counting();
         let status = Arc::new(BurstStatus::new(
             engine.fresh_statuses(),
             counters,
+            if is_on_demand { PageFaults::of(&context.path.port.device) } else { None },
             supervisor.pauses.clone(),
         ));
         supervisor.begin_workload(status.clone());

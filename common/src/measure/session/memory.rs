@@ -1,13 +1,18 @@
 //! Choosing the memory for this end's buffers, once the port is known.
 
+use std::time::Duration;
+
 use super::protocol::{Agreement, PeerProtocol};
 use super::settings::Settings;
 use crate::connect::Buffers;
+use crate::host::Port;
 use crate::host::gpu::{self, GpuMemory};
+use crate::measure::engine::Lane;
 use crate::measure::report::GpuInUse;
+use crate::measure::spec::Plan;
 use crate::supervise::Supervisor;
-use crate::verbs::{self, Op, SharedFile};
-use crate::{Failure, Result};
+use crate::verbs::{self, BufferUse, Op, SharedFile};
+use crate::{Failure, Result, text};
 
 /// Without persistence mode, a driver may take this many timeouts more to start all its GPUs.
 const TIMEOUTS_TO_START: u32 = 2;
@@ -39,6 +44,9 @@ fn choose(
     agreement: &Agreement,
 ) -> Result<(Buffers, Option<GpuInUse>)> {
     let (spec, side) = (&agreement.plan.spec, agreement.plan.side);
+    if spec.buffers.is_on_demand {
+        check_on_demand(&agreement.plan, &agreement.chosen.path.port)?;
+    }
     let adds_immediate = agreement.plan.immediate && !spec.asks_for_immediate;
     if spec.gpus.is_at_either_end() && spec.is_latency && adds_immediate {
         let op = if spec.op == Op::Write { "WRITE" } else { "SEND" };
@@ -56,6 +64,47 @@ fn choose(
         },
         (Some(_), true) => Err(Failure::could_not_start("--gpu contradicts the server's --mmap")
             .remedy("add --peer-gpu none")),
+    }
+}
+
+/// Refuses `--odp` unless the device claims it for all that this end's buffers are used for.
+fn check_on_demand(plan: &Plan, port: &Port) -> Result<()> {
+    let (spec, transport) = (&plan.spec, plan.spec.transport);
+    let Some(claimed) = port.device.on_demand_uses(transport)? else {
+        return Err(Failure::could_not_start(format!("--odp: {port} has no on-demand paging"))
+            .remedy("leave it out, or use a device and a kernel that have it"));
+    };
+    let of_target = match spec.op {
+        Op::Send if spec.queues.shares_receive_queue => BufferUse::SharedReceive,
+        Op::Send => BufferUse::Receive,
+        op => BufferUse::of(op),
+    };
+    for (is_used, usage) in [(plan.sends(), BufferUse::of(spec.op)), (plan.peer_sends(), of_target)]
+    {
+        if is_used && !claimed.contains(&usage) {
+            let has = if claimed.is_empty() { "nothing".into() } else { text::join(claimed, ", ") };
+            return Err(Failure::could_not_start(format!(
+                "--odp: {port} has no on-demand paging for {usage} on {transport}"
+            ))
+            .evidence(format!("on {transport} it has it for {has}"))
+            .remedy("leave it out, or measure one that the device has"));
+        }
+    }
+    Ok(())
+}
+
+/// The first step of a warm-up under `--odp`, whose messages alone need not reach every page.
+pub(super) fn prefetch(supervisor: &Supervisor, plan: &Plan, lanes: &[Lane]) {
+    if !plan.spec.buffers.is_on_demand || plan.spec.warmup == Some(Duration::ZERO) {
+        return;
+    }
+    for buffer in lanes.iter().flat_map(Lane::buffers) {
+        supervisor.activity.step("mapping the buffers' pages");
+        if let Err(error) = buffer.prefetch() {
+            return supervisor.warn_both(format_args!(
+                "--odp: {error}, so pages that the warm-up does not reach fault in the measurement"
+            ));
+        }
     }
 }
 

@@ -47,6 +47,7 @@ fn measure(
     let Placed { buffers, gpu, peer_gpu } =
         memory::place(supervisor, settings, &mut *protocol, &agreement)?;
     let mut lanes = make_lanes(supervisor, settings, &mut *protocol, &agreement, &buffers)?;
+    memory::prefetch(supervisor, &agreement.plan, &lanes);
     supervisor.activity.step("connecting the queue pairs");
     let path = protocol.connect(&agreement, &mut lanes)?;
     let Agreement { plan, layout, chosen } = &mut agreement;

@@ -48,6 +48,10 @@ fn check_gpus(spec: &TestSpec) -> Result<()> {
         ),
     )?;
     require(
+        !spec.buffers.is_on_demand || !spec.gpus.is_at_either_end(),
+        "--odp cannot work with --gpu: only host memory is paged on demand",
+    )?;
+    require(
         spec.buffers.kind == MemoryKind::Host || !ends.iter().all(|&side| spec.gpus.is_at(side)),
         "--use-hugepages has no effect here: both ends' buffers are on GPUs",
     )

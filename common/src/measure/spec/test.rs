@@ -97,6 +97,8 @@ pub(crate) struct QueueRequest {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BufferRequest {
     pub(crate) kind: MemoryKind,
+    /// Whether the device faults the pages in, as against their being pinned.
+    pub(crate) is_on_demand: bool,
     /// The memory to spread the messages over.
     pub(crate) spread: Option<u64>,
     /// Whether the bytes of a message may land in any order, where the test can bear that.
@@ -259,6 +261,7 @@ impl TestSpec {
             queues: QueueRequest::default(),
             buffers: BufferRequest {
                 kind: MemoryKind::Host,
+                is_on_demand: false,
                 spread: None,
                 allows_relaxed_ordering: true,
             },

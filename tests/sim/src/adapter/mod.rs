@@ -10,6 +10,7 @@ mod fetched;
 mod iwarp;
 mod memory;
 mod modify;
+mod paging;
 mod post;
 mod progress;
 mod qp;

@@ -8,6 +8,7 @@ use super::gpu::{Gpu, PciPath, Platform};
 use super::leaf::Leaf;
 use super::port::{MAX_HOSTS, Port, Rate};
 use super::provider::Provider;
+use crate::os::{MICROSECOND, Nanos};
 
 /// A PCIe link's transfer rate in tenths of GT/s, and its lanes.
 pub(super) type Pcie = (u32, u32);
@@ -78,6 +79,9 @@ pub(crate) struct Device {
     pub max_msg: u32,
     pub max_mr_size: u64,
     pub doorbell_pages: u32,
+    /// The uses of memory on demand that it has on RC, UC and UD, as bits.
+    pub odp: [u32; 3],
+    pub odp_delay: Nanos,
     pub atomics: bool,
     pub extended: bool,
     pub rounding: bool,
@@ -123,6 +127,7 @@ impl Host {
             let (max_qp_wr, max_sge) = provider.limits();
             device.max_qp_wr = device.max_qp_wr.min(max_qp_wr);
             device.max_sge = device.max_sge.min(max_sge);
+            device.odp = [0; 3];
         }
         Ok(())
     }
@@ -195,6 +200,8 @@ impl Device {
             max_msg: 1 << 30,
             max_mr_size: u64::MAX,
             doorbell_pages: 1024,
+            odp: [0b11_1111, 0, 0b10_0001],
+            odp_delay: 50 * MICROSECOND,
             atomics: true,
             extended: true,
             rounding: false,
@@ -209,6 +216,10 @@ impl Device {
 
     pub(crate) fn guid(&self) -> u64 {
         if self.has_guid { self.ports[0].guid() } else { 0 }
+    }
+
+    pub(crate) fn has_odp(&self) -> bool {
+        self.extended && self.odp != [0; 3]
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {

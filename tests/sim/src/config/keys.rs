@@ -44,6 +44,10 @@ pub(super) fn set_device(device: &mut Device, key: &str, value: &str) -> Outcome
         "max_msg" => device.max_msg = below(value, (1 << 31) + 1)?,
         "max_mr_size" => device.max_mr_size = number(value)?,
         "doorbell_pages" => device.doorbell_pages = number::<NonZeroU32>(value)?.get(),
+        "odp_rc" => device.odp[0] = odp_uses(value)?,
+        "odp_uc" => device.odp[1] = odp_uses(value)?,
+        "odp_ud" => device.odp[2] = odp_uses(value)?,
+        "odp_delay" => device.odp_delay = time(value)?,
         "atomics" => device.atomics = yes_or_no(value)?,
         "extended" => device.extended = yes_or_no(value)?,
         "rounding" => device.rounding = yes_or_no(value)?,
@@ -51,6 +55,13 @@ pub(super) fn set_device(device: &mut Device, key: &str, value: &str) -> Outcome
         _ => return Ok(false),
     }
     Ok(true)
+}
+
+/// A list of uses, as `enum ibv_odp_transport_cap_bits`.
+fn odp_uses(list: &str) -> Outcome<u32> {
+    let names = ["none", "send", "recv", "write", "read", "atomic", "srq_recv"];
+    let bits: Vec<_> = names.into_iter().zip([0, 1, 2, 4, 8, 16, 32]).collect();
+    list.split(',').try_fold(0, |all, name| Ok(all | one_of(name, &bits)?))
 }
 
 /// Says whether `key` is one of a port's.

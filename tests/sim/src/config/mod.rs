@@ -18,7 +18,7 @@ use std::ffi::CString;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-pub(crate) use counter_names::Counter;
+pub(crate) use counter_names::{Counter, CounterNames};
 pub(crate) use faults::Fault;
 use faults::{Faults, Named};
 pub(crate) use gpu::{Gpu, Vendor};

@@ -97,8 +97,10 @@ fn dealloc_pd(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> 
 fn reg_mr(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
     let RegisterMemory { start, length, iova, pd, access, .. } = call.request()?;
     let pd = context.domain(pd)?;
-    require(length <= context.device.max_mr_size, libc::EINVAL)?;
-    let (lkey, rkey) = adapter.core.regions.register(Region { pd, start, iova, length, access })?;
+    let (lkey, rkey) = adapter
+        .core
+        .regions
+        .register(context.device, Region { pd, start, iova, length, access })?;
     adapter.core.hold(pd);
     context.regions.insert(lkey, pd);
     call.answer(&[lkey, lkey, rkey]);

@@ -127,6 +127,7 @@ fn operations(device: &Device) -> verbs_context {
         verbs.query_device_ex = operation!(query::query_device_ex);
         verbs.create_qp_ex = operation!(qp::create_qp_ex);
         verbs.create_cq_ex = operation!(cq::create_cq_ex);
+        verbs.advise_mr = operation!(domain::advise_mr);
         verbs.alloc_td = operation!(domain::alloc_td);
         verbs.dealloc_td = operation!(domain::dealloc_td);
         verbs.alloc_parent_domain = operation!(domain::alloc_parent_domain);

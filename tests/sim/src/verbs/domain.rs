@@ -3,14 +3,16 @@
 use std::ffi::{c_int, c_void};
 
 use rdma_sys::{
-    ibv_ah, ibv_ah_attr, ibv_mr, ibv_parent_domain_init_attr, ibv_pd, ibv_td, ibv_td_init_attr,
+    ibv_ah, ibv_ah_attr, ibv_mr, ibv_parent_domain_init_attr, ibv_pd, ibv_sge, ibv_td,
+    ibv_td_init_attr,
 };
 
 use super::device::Context;
-use super::{c_pointer, create, destroy};
+use super::{c_pointer, create, destroy, status};
 use crate::adapter::{self, Datagram, Id, Region};
 use crate::fabric::Route;
 use crate::require;
+use crate::work::array;
 
 /// A parent domain has the `handle` of the domain that it extends.
 #[repr(C)]
@@ -103,10 +105,13 @@ pub(crate) extern "C" fn ibv_reg_mr_iova2(
 ) -> *mut Mr {
     create("reg_mr", || {
         let ibv_pd { context, handle: id } = pd.base;
-        require(length as u64 <= pd.context().device.max_mr_size, libc::EINVAL)?;
         let region = Region { pd: id, start: addr as u64, iova, length: length as u64, access };
         let (lkey, rkey) = adapter::with(|adapter| {
-            adapter.core.regions.register(region).inspect(|_| adapter.core.hold(id))
+            adapter
+                .core
+                .regions
+                .register(pd.context().device, region)
+                .inspect(|_| adapter.core.hold(id))
         })?;
         let base = ibv_mr { context, pd: c_pointer(pd), addr, length, handle: lkey, lkey, rkey };
         Ok(Box::new(Mr { base, pd: id }))
@@ -120,6 +125,25 @@ pub(crate) extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
             adapter.core.release(mr.pd);
         });
         Ok(())
+    })
+}
+
+pub(super) extern "C" fn advise_mr(
+    pd: &Pd,
+    advice: u32,
+    _flags: u32,
+    sges: *const ibv_sge,
+    count: u32,
+) -> c_int {
+    const FOR_WRITING: u32 = 1;
+    // SAFETY: the program passes an array of that length.
+    let sges = unsafe { array(sges, count as usize) };
+    status("advise_mr", || {
+        adapter::with(|adapter| {
+            let regions = &adapter.core.regions;
+            sges.iter()
+                .try_for_each(|sge| regions.prefetch(pd.base.handle, sge, advice == FOR_WRITING))
+        })
     })
 }
 

@@ -37,6 +37,11 @@ pub(super) extern "C" fn query_device_ex(
         attr.orig_attr = describe::device(context.device);
         attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags.into();
         attr.phys_port_cnt_ex = attr.orig_attr.phys_port_cnt.into();
+        if context.device.has_odp() {
+            let claims = &mut attr.odp_caps.per_transport_caps;
+            [claims.rc_odp_caps, claims.uc_odp_caps, claims.ud_odp_caps] = context.device.odp;
+            attr.odp_caps.general_caps = 1;
+        }
         copy_out(&attr, into, bytes);
         Ok(())
     })

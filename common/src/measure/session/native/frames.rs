@@ -80,7 +80,8 @@ pub(super) fn sample_frames(sample: &Sample) -> Vec<Frame> {
         .with("window-ns", sample.window_ns)
         .with("cpu-ns", sample.cpu_ns)
         .with("wall-ns", sample.wall_ns)
-        .with("paused-ns", sample.paused_ns);
+        .with("paused-ns", sample.paused_ns)
+        .with_some("page-faults", sample.page_faults);
     for (name, value) in COUNTER_COLUMNS.iter().zip(sample.counters.0) {
         frame = frame.with_some(name, value);
     }
@@ -127,6 +128,7 @@ impl SampleReader {
             wall_ns: frame.get("wall-ns")?,
             paused_ns: frame.optional("paused-ns")?.unwrap_or(0),
             counters: Counters(COUNTER_COLUMNS.map(|name| frame.get(name).ok())),
+            page_faults: frame.optional("page-faults")?,
             latencies,
             is_last: frame.get("last")?,
         })
@@ -157,6 +159,7 @@ mod tests {
             wall_ns: 5,
             paused_ns: 8,
             counters: Counters([Some(6), None, Some(0), Some(7), Some(9), None, Some(10)]),
+            page_faults: Some(9),
             latencies: Some(latencies),
             is_last: true,
         };

@@ -61,7 +61,7 @@ const VERBS: &str = "get_device_list open_device close_device query_device query
     dereg_mr create_comp_channel destroy_comp_channel create_cq destroy_cq create_qp modify_qp \
     query_qp destroy_qp create_srq modify_srq query_srq destroy_srq create_ah destroy_ah \
     attach_mcast detach_mcast post_send post_recv post_srq_recv poll_cq req_notify_cq \
-    get_cq_event get_async_event reg_dmabuf_mr gpu_init gpu_query gpu_context gpu_alloc gpu_free \
+    get_cq_event get_async_event advise_mr reg_dmabuf_mr gpu_init gpu_query gpu_context gpu_alloc gpu_free \
     gpu_copy gpu_export";
 
 macro_rules! errnos {
