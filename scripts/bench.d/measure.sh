@@ -30,6 +30,11 @@ fail() {
 
 calculate() { awk "BEGIN { printf \"%.10g\\n\", ($1) }"; }
 
+# As in 44.0, from the name of the library that the tools load.
+rdma_core_release() {
+    realpath "$(ldd "$target/release/rdma-writebw" | awk '/libibverbs/ { print $3 }')" | sed 's/.*\.so\.1\.[0-9]*\.//'
+}
+
 is_listening() {
     "${far[@]}" grep -qsE ":$(printf %04X "$1") 0+:0000 0A" /proc/net/tcp /proc/net/tcp6
 }
@@ -39,7 +44,7 @@ is_listening() {
 client_under=() server_under=()
 try_pair() {
     local port=$((20000 + RANDOM % 10000)) line server start status=0 columns=device,min_us,p50_us
-    [[ $1 != *bw ]] || columns=device,messages,out_messages,gbps,mpps
+    [[ $1 != *bw ]] || columns=device,messages,out_messages,gbps,mpps,post_calls,inline
     while is_listening "$port"; do port=$((port + 1)); done
     case $1 in
     ib_*) line=("$@" -F -p "$port" "${perftest_device[@]}") ;;
@@ -70,7 +75,7 @@ pair() {
     fail "'$*' failed"
 }
 
-# reported COLUMN: a figure of the last client. perftest has only `messages` and `mpps`.
+# reported COLUMN: a figure of the last client. perftest has only `messages`, `mpps` and `p50_us`.
 reported() {
     awk -v name="$1" '
         $1 == "device" { for (i = 1; i <= NF; i++) if ($i == name) at = i; next }
@@ -81,7 +86,8 @@ reported() {
 
 # sink_count HOST xmit|rcv: the messages that a simulated host has sent or received so far.
 sink_count() {
-    cat "$RDMA_SIM_FABRIC/host$1/class/infiniband/sim0/ports/1/counters/port_$2_packets" 2>/dev/null || echo 0
+    local device=${RDMA_SIM_PROVIDER:+${RDMA_SIM_PROVIDER}_}
+    cat "$RDMA_SIM_FABRIC/host$1/class/infiniband/${device:-sim}0/ports/1/counters/port_$2_packets" 2>/dev/null || echo 0
 }
 
 # The packets that the near end's device has sent so far, on all its ports.
@@ -117,6 +123,18 @@ rate() {
     fi
     check_count "'$*'" "$messages" $(($(packets_sent) - before)) $warm_up
     reported mpps
+}
+
+# floor MESSAGES LIST CQ_MOD [KIND...]: the bare loop's millions of messages a second.
+floor() {
+    local before report port gid_index
+    read -r port gid_index < <("$target/release/rdma-ports" "${our_device[@]}" --no-header \
+        --columns device,gid_index) || fail "there is no port to measure"
+    before=$(packets_sent)
+    report=$(timeout -k 5 "$RUN_LIMIT" "${client_under[@]}" "$target/release/posting-floor" \
+        "${port%:*}" "${port#*:}" "${gid_index/-/0}" "$@")
+    check_count "the bare loop" "${report% *}" $(($(packets_sent) - before)) 0
+    echo "${report#* }"
 }
 
 # messages_a_second OPTION...: a count that keeps this device busy for about that long.
@@ -156,15 +174,15 @@ summary() {
         }'
 }
 
-print_line() { printf '%-28s %-6s %8s %6s  %-10s %8s %6s %7s  %-10s %s\n' "$@"; }
+print_line() { printf '%-30s %-6s %8s %6s  %-10s %8s %6s %7s  %-10s %s\n' "$@"; }
 
 # compare CASE UNIT NAME OTHER [LEAST..MOST]: a line, with a target for NAME's figure over OTHER's.
 # OTHER may be LABEL=NUMBER. Either bound may be left out, and `level..` is 1 less the wider spread.
 compare() {
-    local ours spread theirs their_spread ratio range=${5-} verdict=-
+    local ours spread theirs their_spread ratio='' range=${5-} verdict=-
     read -r ours spread < <(summary "$3")
     read -r theirs their_spread < <(summary "${4#*=}")
-    ratio=$(calculate "$ours / $theirs")
+    [ "$theirs" = 0 ] || ratio=$(calculate "$ours / $theirs")
     if [ "$range" = level.. ]; then
         local own=${spread/-/0} other=${their_spread/-/0}
         range=$(calculate "1 - ($own > $other ? $own : $other) / 100")..
@@ -174,7 +192,11 @@ compare() {
         [ "$(calculate "$ratio >= ${least:-0} && $ratio <= ${most:-$ratio}")" = 0 ] || verdict=met
     fi
     print_line "$1" "$2" "$ours" "$spread" "${4%=*}" "$theirs" "$their_spread" \
-        "$(printf %.3f "$ratio")" "${range:--}" "$verdict"
+        "$(if [ -n "$ratio" ]; then printf %.3f "$ratio"; else echo -; fi)" "${range:--}" "$verdict"
 }
 
-compare_size() { compare "size:$1" bytes "$(stat -c %s "$target/release/$1")" limit=1500000 ..1; }
+compare_size() {
+    local size
+    size=$(stat -c %s "$target/release/$1")
+    compare "size:$1" bytes "$size" limit=1500000 ..1
+}

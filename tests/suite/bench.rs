@@ -57,7 +57,7 @@ fn a_wrong_command_line_is_refused_before_anything_is_built() {
     let bench = repository().join("scripts/bench");
     for (arguments, cause) in [
         ("speed", "'speed' is not one of"),
-        ("-d mlx5_0 scaling", "'scaling' is not one of: rates traffic"),
+        ("-d mlx5_0 scaling", "'scaling' is not one of: provider traffic"),
         ("-d", "-d needs a device"),
         ("-d mlx5_0,mlx5_1", "-d takes one device"),
         ("--rounds 0", "--rounds needs a number"),

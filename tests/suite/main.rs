@@ -45,6 +45,7 @@ mod perftesting;
 mod plot;
 mod pods;
 mod ports;
+mod post_calls;
 mod probe_checks;
 mod probing;
 mod providers;

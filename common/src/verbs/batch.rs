@@ -12,6 +12,7 @@ use rdma_sys::*;
 
 use super::address::AddressHandle;
 use super::call::Error;
+use super::extended_list::{self, PostLists, Request};
 use super::memory::{Memory, Remote};
 use super::qp::{Qp, Srq};
 use super::work::Work;
@@ -54,9 +55,10 @@ fn refused(verb: &'static str, code: i32) -> Error {
 
 /// Send requests chained into lists, each list one call.
 pub(crate) struct SendBatch {
-    requests: Pinned<ibv_send_wr>,
-    spans: Pinned<ibv_sge>,
+    requests: Pinned<Request>,
     list_len: usize,
+    /// How the `ibv_wr_*` calls post these lists, if they can.
+    post_extended: Option<PostLists>,
     memory: Arc<Memory>,
     handle: Option<AddressHandle>,
 }
@@ -73,23 +75,37 @@ impl SendBatch {
             assert!(work.handle().map(raw) == handle.as_ref().map(raw), "two address handles");
         }
         let none = memory.span(0, 0);
-        let spans = Pinned::new(work.iter().map(|work| work.spans.first().unwrap_or(&none).0));
-        let requests = Pinned::new(work.iter().map(Work::request));
+        let requests = Pinned::new(work.iter().map(|work| Request {
+            work: work.request(),
+            span: work.spans.first().unwrap_or(&none).0,
+        }));
+        let mut has_inner_ids = false;
         for index in 0..work.len() {
             let chained = (index + 1) % list_len != 0 && index + 1 < work.len();
             let next = if chained { requests.at(index + 1) } else { null_mut() };
+            has_inner_ids |= chained && work[index].signalled;
+            let request = requests.at(index);
             // SAFETY: `at` checks its index.
-            let request = unsafe { &mut *requests.at(index) };
-            (request.next, request.sg_list) = (next, spans.at(index));
-            request.send_flags |= if index + 1 == work.len() { SIGNALLED } else { 0 };
+            unsafe {
+                (*request).work.next = next.cast();
+                (*request).work.sg_list = &raw mut (*request).span;
+                (*request).work.send_flags |= if index + 1 == work.len() { SIGNALLED } else { 0 };
+            }
         }
-        Self { requests, spans, list_len, memory: memory.clone(), handle }
+        let kind = |work: &Work<'_>| (work.op, work.inline, work.immediate, work.solicited);
+        let post_extended = match work {
+            [first, rest @ ..] if rest.iter().all(|work| kind(work) == kind(first)) => {
+                extended_list::choose(&first.request(), has_inner_ids)
+            }
+            _ => None,
+        };
+        Self { requests, list_len, post_extended, memory: memory.clone(), handle }
     }
 
     #[inline]
     fn request(&mut self, index: usize) -> &mut ibv_send_wr {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
-        unsafe { &mut *self.requests.at(index) }
+        unsafe { &mut (*self.requests.at(index)).work }
     }
 
     #[inline]
@@ -101,7 +117,7 @@ impl SendBatch {
     #[inline]
     pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
-        let span = unsafe { &mut *self.spans.at(index) };
+        let span = unsafe { &mut (*self.requests.at(index)).span };
         *span = self.memory.span(offset, span.length).0;
     }
 
@@ -170,30 +186,32 @@ impl SendBatch {
     ) -> Result<BoundBatch<'a>, Error> {
         // SAFETY: the queue pair is alive, and so is its context.
         let classic = unsafe { (*(*qp.raw).context).ops.post_send };
-        let (post, raw): (PostFn, _) = match classic {
-            _ if !qp.admit(self.handle.as_ref()) => return Err(refused(POST_SEND, libc::EINVAL)),
-            Some(post) if !extended => (post, qp.raw),
-            _ if extended && qp.has_extended_calls() => (post_extended, qp.extended.cast()),
+        if !qp.admit(self.handle.as_ref()) {
+            return Err(refused(POST_SEND, libc::EINVAL));
+        }
+        let calls = match (classic, self.post_extended) {
+            (Some(post), _) if !extended => Calls::Classic(post, qp.raw),
+            (_, Some(post)) if extended && qp.has_extended_calls() => {
+                Calls::Extended(post, qp.extended)
+            }
             _ => return Err(refused(POST_SEND, libc::EOPNOTSUPP)),
         };
         let (first, last) = (self.requests.at(0), self.requests.at(count - 1));
-        Ok(BoundBatch {
-            post,
-            qp: raw,
-            first,
-            last,
-            list_len: self.list_len,
-            _borrowed: PhantomData,
-        })
+        Ok(BoundBatch { calls, first, last, list_len: self.list_len, _borrowed: PhantomData })
     }
+}
+
+#[derive(Clone, Copy)]
+enum Calls {
+    Classic(PostFn, *mut ibv_qp),
+    Extended(PostLists, *mut ibv_qp_ex),
 }
 
 /// A batch and its queue pair, with all that posting needs already looked up and checked.
 pub(crate) struct BoundBatch<'a> {
-    post: PostFn,
-    qp: *mut ibv_qp,
-    first: *mut ibv_send_wr,
-    last: *mut ibv_send_wr,
+    calls: Calls,
+    first: *mut Request,
+    last: *mut Request,
     list_len: usize,
     _borrowed: PhantomData<(&'a mut SendBatch, &'a Qp)>,
 }
@@ -203,71 +221,46 @@ impl BoundBatch<'_> {
     #[inline]
     pub(crate) fn post(&mut self, last_id: u64) -> Result<(), Error> {
         // SAFETY: the batch is borrowed, and `last` is one of its requests.
-        unsafe { (*self.last).wr_id = last_id };
-        let mut list = self.first;
-        loop {
-            self.post_list(list)?;
-            list = list.wrapping_add(self.list_len);
-            if list > self.last {
-                return Ok(());
+        unsafe { (*self.last).work.wr_id = last_id };
+        let code = match self.calls {
+            // SAFETY: the batch and the queue pair are borrowed, and the function was chosen for them.
+            Calls::Extended(post, qp) => unsafe { post(qp, self.first, self.last) },
+            Calls::Classic(post, qp) => {
+                let mut list = self.first;
+                loop {
+                    // SAFETY: as above. `list` begins one of the batch's lists.
+                    let code = unsafe { post_classic(post, qp, list) };
+                    list = list.wrapping_add(self.list_len);
+                    if code != 0 || list > self.last {
+                        break code;
+                    }
+                }
             }
-        }
+        };
+        if code == 0 { Ok(()) } else { Err(refused(POST_SEND, code)) }
     }
 
-    /// Posts the first list, with `id` on its first request: all of a batch of one.
+    /// Posts all of a batch of one, with `id`.
     #[inline]
     pub(crate) fn post_lone(&mut self, id: u64) -> Result<(), Error> {
-        // SAFETY: the batch is borrowed, and `first` is one of its requests.
-        unsafe { (*self.first).wr_id = id };
-        self.post_list(self.first)
-    }
-
-    #[inline]
-    fn post_list(&self, list: *mut ibv_send_wr) -> Result<(), Error> {
-        let mut bad = MaybeUninit::uninit();
-        // SAFETY: the batch and the queue pair are borrowed, `list` begins one of the batch's
-        // lists, which all end in null, and `bad` is only ever written.
-        match unsafe { (self.post)(self.qp, list, bad.as_mut_ptr()) } {
-            0 => Ok(()),
-            code => Err(refused(POST_SEND, code)),
-        }
+        // SAFETY: the batch and the queue pair are borrowed, and `first` begins a list.
+        let code = unsafe {
+            (*self.first).work.wr_id = id;
+            match self.calls {
+                Calls::Classic(post, qp) => post_classic(post, qp, self.first),
+                Calls::Extended(post, qp) => post(qp, self.first, self.first),
+            }
+        };
+        if code == 0 { Ok(()) } else { Err(refused(POST_SEND, code)) }
     }
 }
 
-/// Posts one list through the `ibv_wr_*` calls, in the form of `ibv_post_send`.
-///
 /// # Safety
-/// `qp` must be an `ibv_qp_ex` with the operations of `list`, whose requests each have one span.
-unsafe extern "C" fn post_extended(
-    qp: *mut ibv_qp,
-    list: *mut ibv_send_wr,
-    _: *mut *mut ibv_send_wr,
-) -> i32 {
-    let (qp, mut next) = (qp.cast::<ibv_qp_ex>(), list);
-    // SAFETY: as the caller promises.
-    unsafe {
-        ibv_wr_start(qp);
-        while let Some(request) = next.as_ref() {
-            let (span, remote) = (&*request.sg_list, request.wr.rdma);
-            ((*qp).wr_id, (*qp).wr_flags) = (request.wr_id, request.send_flags);
-            match request.opcode {
-                ibv_wr_opcode::IBV_WR_RDMA_WRITE => {
-                    ibv_wr_rdma_write(qp, remote.rkey, remote.remote_addr)
-                }
-                ibv_wr_opcode::IBV_WR_RDMA_READ => {
-                    ibv_wr_rdma_read(qp, remote.rkey, remote.remote_addr)
-                }
-                _ => ibv_wr_send(qp),
-            }
-            if request.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0 {
-                ibv_wr_set_inline_data(qp, span.addr as *mut _, span.length as usize);
-            } else {
-                ibv_wr_set_sge(qp, span.lkey, span.addr, span.length);
-            }
-            next = request.next;
-        }
-        ibv_wr_complete(qp)
-    }
+/// `post` must be `qp`'s own, and `list` a chain that ends in null.
+#[inline]
+unsafe fn post_classic(post: PostFn, qp: *mut ibv_qp, list: *mut Request) -> i32 {
+    // SAFETY: as the caller promises. The place for the bad request is only ever written.
+    unsafe { post(qp, list.cast(), MaybeUninit::uninit().as_mut_ptr()) }
 }
 
 /// Receive requests chained into one list, of which any beginning can be posted.
@@ -303,16 +296,20 @@ impl ReceiveList {
         unsafe { (*self.requests.at(index)).wr_id = id };
     }
 
-    /// Gives the first `count` requests the ids from `first` on.
+    /// Gives the first `count` requests the ids from `first` on. It numbers them in fours, which
+    /// halves the cost, so the list's length must be a multiple of four.
     #[inline]
-    pub(crate) fn number(&mut self, count: usize, first: u64) {
+    pub(crate) fn number(&mut self, count: usize, mut first: u64) {
+        let count = count.next_multiple_of(4);
         // SAFETY: `at` checks the last index, and `self` is borrowed mutably.
         let requests = unsafe {
             self.requests.at(count - 1);
             std::slice::from_raw_parts_mut(self.requests.at(0), count)
         };
-        for (request, id) in requests.iter_mut().zip(first..) {
-            request.wr_id = id;
+        for four in requests.chunks_exact_mut(4) {
+            (four[0].wr_id, four[1].wr_id) = (first, first + 1);
+            (four[2].wr_id, four[3].wr_id) = (first + 2, first + 3);
+            first += 4;
         }
     }
 

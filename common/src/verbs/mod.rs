@@ -26,6 +26,7 @@ mod completion;
 mod cq;
 mod device;
 mod event;
+mod extended_list;
 mod gpu;
 mod host_pages;
 mod marker;

@@ -11,18 +11,26 @@ use rdma_sys::*;
 use crate::Result;
 
 pub(crate) const DEPTH: usize = 128;
-const MESSAGE: usize = 64;
-const PAGE: usize = 4096;
+pub(crate) const MESSAGE: usize = 64;
+pub(crate) const PAGE: usize = 4096;
 /// Local and remote writes.
 const ACCESS: u32 = 3;
 
 #[repr(align(4096))]
 struct Pages([u8; 2 * PAGE]);
 
+#[derive(Clone, Copy)]
+pub(crate) struct Style {
+    pub(crate) extended_post: bool,
+    pub(crate) extended_poll: bool,
+    pub(crate) inline: bool,
+}
+
 pub(crate) struct Queue {
+    pub(crate) style: Style,
     pub(crate) qp: *mut ibv_qp,
     pub(crate) cq: *mut ibv_cq,
-    region: &'static ibv_mr,
+    pub(crate) region: &'static ibv_mr,
 }
 
 fn made<T>(verb: &str, object: *mut T) -> Result<*mut T> {
@@ -34,7 +42,7 @@ fn done(verb: &str, code: i32) -> Result<()> {
 }
 
 impl Queue {
-    pub(crate) fn open(device: &str, port: u8, gid_index: u8, extended: bool) -> Result<Self> {
+    pub(crate) fn open(device: &str, port: u8, gid_index: u8, style: Style) -> Result<Self> {
         let context = open_device(device)?;
         let pages = &mut Box::leak(Box::new(Pages([0; 2 * PAGE]))).0;
         // SAFETY: each object is checked before it is used, and the attributes are plain C.
@@ -42,13 +50,9 @@ impl Queue {
             let domain = made("ibv_alloc_pd", ibv_alloc_pd(context))?;
             let region = ibv_reg_mr(domain, pages.as_mut_ptr().cast(), pages.len(), ACCESS as i32);
             let region = &*made("ibv_reg_mr", region)?;
-            let cq = made("creating a CQ", create_cq(context, extended))?;
-            let mut wanted = ibv_qp_init_attr { send_cq: cq, recv_cq: cq, ..zeroed() };
-            wanted.qp_type = ibv_qp_type::IBV_QPT_RC;
-            (wanted.cap.max_send_wr, wanted.cap.max_send_sge) = (DEPTH as u32, 1);
-            (wanted.cap.max_recv_wr, wanted.cap.max_inline_data) = (1, MESSAGE as u32);
-            let qp = made("ibv_create_qp", ibv_create_qp(domain, &mut wanted))?;
-            let queue = Self { qp, cq, region };
+            let cq = made("creating a CQ", create_cq(context, style.extended_poll))?;
+            let qp = made("creating a queue pair", create_qp(unshared(domain), cq, style))?;
+            let queue = Self { style, qp, cq, region };
             queue.connect(port, gid_index).map(|()| queue)
         }
     }
@@ -80,7 +84,7 @@ impl Queue {
         Ok(())
     }
 
-    /// A chain of inline WRITEs from the first page to the second, each to its own cache line.
+    /// A chain of WRITEs from the first page to the second, each to its own cache line.
     pub(crate) fn list(&self, length: usize, signal_last: bool) -> Vec<ibv_send_wr> {
         let ibv_mr { addr, lkey, rkey, .. } = *self.region;
         // SAFETY: a plain C struct.
@@ -91,7 +95,9 @@ impl Queue {
         let mut next: *mut ibv_send_wr = null_mut();
         for (request, span) in list.iter_mut().zip(spans).rev() {
             request.opcode = ibv_wr_opcode::IBV_WR_RDMA_WRITE;
-            request.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
+            if self.style.inline {
+                request.send_flags = ibv_send_flags::IBV_SEND_INLINE.0;
+            }
             if signal_last && next.is_null() {
                 request.send_flags |= ibv_send_flags::IBV_SEND_SIGNALED.0;
             }
@@ -117,14 +123,58 @@ fn open_device(name: &str) -> Result<*mut ibv_context> {
 
 /// # Safety
 /// `context` must be open.
-unsafe fn create_cq(context: *mut ibv_context, extended: bool) -> *mut ibv_cq {
+unsafe fn extended<'a>(context: *mut ibv_context) -> &'a verbs_context {
     // SAFETY: libibverbs keeps every context at the end of an extended one.
+    unsafe { &*context.byte_sub(offset_of!(verbs_context, context)).cast::<verbs_context>() }
+}
+
+/// # Safety
+/// `context` must be open.
+unsafe fn create_cq(context: *mut ibv_context, is_extended: bool) -> *mut ibv_cq {
+    // SAFETY: as the caller promises, and the attributes are plain C.
     unsafe {
-        if !extended {
+        if !is_extended {
             return ibv_create_cq(context, DEPTH as i32, null_mut(), null_mut(), 0);
         }
-        let whole = context.byte_sub(offset_of!(verbs_context, context)).cast::<verbs_context>();
         let mut wanted = ibv_cq_init_attr_ex { cqe: DEPTH as u32, ..zeroed() };
-        (*whole).create_cq_ex.map_or(null_mut(), |create| create(context, &mut wanted).cast())
+        let create = extended(context).create_cq_ex;
+        create.map_or(null_mut(), |create| create(context, &mut wanted).cast())
+    }
+}
+
+/// A domain whose queue pairs take no locks, where the provider has such; or else `pd`.
+///
+/// # Safety
+/// `pd` must be alive.
+unsafe fn unshared(pd: *mut ibv_pd) -> *mut ibv_pd {
+    // SAFETY: as the caller promises, and the attributes are plain C.
+    unsafe {
+        let (context, calls) = ((*pd).context, extended((*pd).context));
+        let td = calls.alloc_td.map_or(null_mut(), |alloc| alloc(context, &mut zeroed()));
+        let Some(alloc) = calls.alloc_parent_domain.filter(|_| !td.is_null()) else { return pd };
+        let parent = alloc(context, &mut ibv_parent_domain_init_attr { pd, td, ..zeroed() });
+        if parent.is_null() { pd } else { parent }
+    }
+}
+
+/// # Safety
+/// `pd` and `cq` must be alive.
+unsafe fn create_qp(pd: *mut ibv_pd, cq: *mut ibv_cq, style: Style) -> *mut ibv_qp {
+    // SAFETY: as the caller promises. The extended attributes begin with the plain ones.
+    unsafe {
+        let mut wanted = ibv_qp_init_attr_ex { send_cq: cq, recv_cq: cq, pd, ..zeroed() };
+        wanted.qp_type = ibv_qp_type::IBV_QPT_RC;
+        (wanted.cap.max_send_wr, wanted.cap.max_send_sge) = (DEPTH as u32, 1);
+        wanted.cap.max_recv_wr = 1;
+        wanted.cap.max_inline_data = if style.inline { MESSAGE as u32 } else { 0 };
+        if !style.extended_post {
+            return ibv_create_qp(pd, (&raw mut wanted).cast());
+        }
+        wanted.send_ops_flags = ibv_qp_create_send_ops_flags::IBV_QP_EX_WITH_RDMA_WRITE.0.into();
+        wanted.comp_mask = (ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_PD
+            | ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+            .0;
+        let create = extended((*pd).context).create_qp_ex;
+        create.map_or(null_mut(), |create| create((*pd).context, &mut wanted))
     }
 }

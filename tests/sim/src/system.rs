@@ -145,7 +145,9 @@ extern "C" fn mmap(
     let mapped = map(flags, fd, offset);
     let is_refused = mapped == libc::MAP_FAILED && os::errno() == libc::ENODEV;
     if is_refused && access == libc::PROT_WRITE && has_provider() && provider::is_open(fd) {
-        return map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+        let page = map(libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1, 0);
+        provider::watch_doorbells(page);
+        return page;
     }
     mapped
 }

@@ -198,7 +198,7 @@ options! {
     /// reads or atomics outstanding on each queue pair (default: what both devices allow)
     Outs outs: Option<u8> = outstanding,
         named("outs").short('o').value("n").sent().only(Tool::has_outstanding_reads);
-    /// classic or extended post calls (default: the cheaper in the warm-up)
+    /// classic or extended post calls (default: extended, unless they prove much slower)
     PostCalls post_calls: Option<PostCalls> = from_text,
         named("post-calls").value("kind").sent().only(Tool::chooses_post_calls);
 

@@ -97,7 +97,7 @@ fn send_all(worker: &mut Worker) -> Result<()> {
     worker.status.sending.store(true, Relaxed);
     let is_fast = bandwidth_fast::applies(worker);
     loop {
-        if is_fast {
+        if is_fast && worker.sender.as_ref().is_some_and(Sender::is_plain) {
             bandwidth_fast::run(worker)?;
         }
         let must_stop = worker.is_asked_to_stop();

@@ -10,17 +10,13 @@ use crate::Result;
 use crate::ledger::{driver_fault, is_of_first_send_queue, post_refused, send_id};
 use crate::verbs::{CompletionStatus, LoopCall};
 
-/// Whether this burst can use it.
+/// Whether this burst can use it, whenever its sender is plain.
 pub(super) fn applies(worker: &Worker) -> bool {
     let (Some(sender), lane) = (&worker.sender, &worker.lane) else { return false };
     let only_sends = lane.credits.is_none() && worker.receiver.is_none();
     // Whole batches would leave any other depth partly unused.
     let fills_its_queue = sender.depth % u64::from(sender.batching.len()) == 0;
-    only_sends
-        && lane.channel.is_none()
-        && lane.qps.len() == 1
-        && sender.is_plain()
-        && fills_its_queue
+    only_sends && lane.channel.is_none() && lane.qps.len() == 1 && fills_its_queue
 }
 
 /// Sends for as long as the pacer allows a whole batch more, and the watchdog asks nothing.

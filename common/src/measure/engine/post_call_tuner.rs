@@ -1,24 +1,24 @@
-//! Finding out in a warm-up which post calls are cheaper.
+//! Noticing a provider whose extended post calls are much dearer than its classic ones.
 //!
-//! Whole batches are timed in pairs, one with each kind of call. A time is only a few ticks of the
-//! clock, so no single one decides: the extended calls must win most of the pairs.
+//! The extended calls are the default, since adapters' providers do less work in them. Timing cannot
+//! show that lead of a tenth or so: a batch's time also holds its doorbell and its cache misses. It
+//! can show a provider for which the calls themselves are most of the cost. So the first batches are
+//! timed in pairs, one with each kind of call, and the classic calls must win nearly all by far.
 
-const LEAST_PAIRS: u64 = 4;
+/// A warm-up has this many pairs of the largest batches.
+const PAIRS: u32 = 8;
+/// The first pairs find the caches cold.
+const CLASSIC_WINS_NEEDED: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct PostCallTuner {
-    pub(super) is_running: bool,
     /// The first half of a pair.
     first_ns: Option<u64>,
-    pairs: u64,
-    extended_wins: u64,
+    pairs: u32,
+    classic_wins: u32,
 }
 
 impl PostCallTuner {
-    pub(super) fn new(is_running: bool) -> Self {
-        Self { is_running, ..Self::default() }
-    }
-
     /// Each kind goes first in every other pair, since the second finds the caches warmer.
     pub(super) fn extended_is_next(&self) -> bool {
         self.first_ns.is_some() == (self.pairs % 2 == 0)
@@ -33,11 +33,12 @@ impl PostCallTuner {
         };
         let (classic_ns, extended_ns) = if was_extended { (first_ns, ns) } else { (ns, first_ns) };
         self.pairs += 1;
-        self.extended_wins += u64::from(100 * extended_ns < 95 * classic_ns);
+        self.classic_wins += u32::from(3 * classic_ns < 2 * extended_ns);
     }
 
-    pub(super) fn extended_won(&self) -> bool {
-        self.pairs >= LEAST_PAIRS && 4 * self.extended_wins >= 3 * self.pairs
+    /// The choice, once there is one.
+    pub(super) fn prefers_extended(&self) -> Option<bool> {
+        (self.pairs >= PAIRS).then_some(self.classic_wins < CLASSIC_WINS_NEEDED)
     }
 }
 
@@ -45,21 +46,22 @@ impl PostCallTuner {
 mod tests {
     use super::*;
 
-    fn extended_wins(pairs: &[(u64, u64)]) -> bool {
-        let mut tuner = PostCallTuner::new(true);
-        for &(classic, extended) in pairs {
+    fn prefers_extended(pairs: impl IntoIterator<Item = (u64, u64)>) -> Option<bool> {
+        let mut tuner = PostCallTuner::default();
+        for (classic, extended) in pairs {
             for _ in 0..2 {
                 tuner.record(if tuner.extended_is_next() { extended } else { classic });
             }
         }
-        tuner.extended_won()
+        tuner.prefers_extended()
     }
 
     #[test]
-    fn only_a_steady_lead_wins() {
-        assert!(extended_wins(&[(100, 80), (100, 9000), (110, 80), (100, 90)]));
-        assert!(!extended_wins(&[(30, 20), (30, 30), (30, 40), (30, 30)]), "one lucky tick");
-        assert!(!extended_wins(&[(100, 97); 8]), "too close");
-        assert!(!extended_wins(&[(100, 50); 3]), "too few");
+    fn only_a_wide_and_steady_lead_chooses_the_classic_calls() {
+        let after_two = |odd: (u64, u64), usual| [odd; 2].into_iter().chain([usual; 6]);
+        assert_eq!(prefers_extended(after_two((9000, 80), (50, 100))), Some(false));
+        assert_eq!(prefers_extended(after_two((80, 9000), (100, 100))), Some(true), "two pauses");
+        assert_eq!(prefers_extended([(80, 100); 8]), Some(true), "too close");
+        assert_eq!(prefers_extended([(50, 100); 7]), None, "too few");
     }
 }

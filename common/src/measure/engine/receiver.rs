@@ -219,17 +219,23 @@ impl Receiver {
 
     /// Accounts for the first of `completions`, a successful receive, and for those after it that
     /// are simply the same queue's next. It gives their number.
+    /// Kept out of line, so that its loop has the registers to itself.
+    #[inline(never)]
     pub(super) fn complete(&mut self, completions: &[Completion]) -> Result<usize> {
         let queue = queue_of(completions[0].id());
         let mut run = 0;
         if let (true, Some(account)) = (self.plain, self.accounts.get(queue)) {
-            let is_next = |(completion, id): &(&Completion, u64)| {
-                completion.id() == *id
-                    && completion.status() == CompletionStatus::SUCCESS
-                    && completion.bytes() == self.length
-            };
-            let due = account.next_done..account.next_posted;
-            run = completions.iter().zip(due).take_while(is_next).count();
+            let most = completions.len().min(account.outstanding() as usize);
+            let (mut due, length) = (account.next_done, self.length);
+            for completion in &completions[..most] {
+                let is_sound = completion.status() == CompletionStatus::SUCCESS
+                    && completion.bytes() == length;
+                if completion.id() != due || !is_sound {
+                    break;
+                }
+                due += 1;
+            }
+            run = (due - account.next_done) as usize;
         }
         if run == 0 {
             return self.complete_with_care(&completions[0]).map(|()| 1);

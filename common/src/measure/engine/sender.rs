@@ -11,7 +11,7 @@ use super::pacer::{Pacer, RateLimit};
 use super::payload::Payload;
 use super::post_call_tuner::PostCallTuner;
 use crate::ledger::{Fault, SendAccount, post_refused, queue_of, send_id, unsound};
-use crate::measure::spec::{Amount, Batching, Burst, LongPath, Plan, PostCalls, Spacing};
+use crate::measure::spec::{Amount, Batching, Burst, LongPath, Plan, Spacing};
 use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
 use crate::{Failure, Result, os};
 
@@ -27,10 +27,12 @@ pub(super) struct Sender {
     pub(super) payload: Payload,
     pub(super) source: Arc<Memory>,
     pub(super) inline: bool,
-    /// Whether a batch can be posted just as it was built.
+    /// Whether a batch can be posted just as it was built, and whether it also need not be timed.
+    is_prebuilt: bool,
     plain: bool,
     checks_returns: bool,
-    tuner: PostCallTuner,
+    /// There is one until the post calls are chosen.
+    tuner: Option<PostCallTuner>,
     pub(super) extended: bool,
     pacer: Pacer,
     start_ns: u64,
@@ -49,6 +51,8 @@ impl Sender {
         let queues = lane.layout.connected;
         let credit = if plan.credits { 0 } else { u64::MAX };
         let payload = Payload::new(plan, lane, source, depth);
+        let extended = lane.qps[..queues].iter().all(Qp::has_extended_calls);
+        let has_choice = extended && plan.spec.queues.post_calls.is_none();
         Self {
             batches: Vec::new(),
             batching: Batching { list: 1, signal_every: 1 },
@@ -60,9 +64,10 @@ impl Sender {
             payload,
             source: source.clone(),
             inline: false,
+            is_prebuilt: false,
             plain: false,
-            extended: false,
-            tuner: PostCallTuner::default(),
+            extended,
+            tuner: has_choice.then(PostCallTuner::default),
             pacer: Pacer::default(),
             start_ns: 0,
             posted: 0,
@@ -81,17 +86,9 @@ impl Sender {
         let regions = Spacing::regions(self.accounts.len());
         self.batches =
             (0..regions).map(|region| self.build(plan, lane, burst.size, region)).collect();
-        let undecided =
-            plan.spec.queues.post_calls.is_none() && lane.qps.iter().all(Qp::has_extended_calls);
-        self.extended = plan
-            .spec
-            .queues
-            .post_calls
-            .map_or(self.tuner.extended_won(), |calls| calls == PostCalls::Extended);
-        self.tuner = PostCallTuner::new(undecided && burst.is_warmup);
-        self.plain = !self.payload.varies()
-            && !self.tuner.is_running
-            && self.batching.list <= self.batching.signal_every;
+        self.is_prebuilt =
+            !self.payload.varies() && self.batching.list <= self.batching.signal_every;
+        self.plain = self.is_prebuilt && self.tuner.is_none();
 
         let queues = self.accounts.len();
         let each = if let Amount::Count(count) = burst.amount { count } else { u64::MAX };
@@ -273,12 +270,16 @@ impl Sender {
             count as usize * self.requests_per_message,
             send_id(queue, first + done, first + count),
         );
-        if !self.tuner.is_running || count < self.batching.len().into() {
+        let is_whole = count == u64::from(self.batching.len());
+        let Some(tuner) = self.tuner.as_mut().filter(|_| is_whole) else {
             return batch.post(qp, requests, id, self.extended);
-        }
+        };
         let before = os::now_ns();
-        batch.post(qp, requests, id, self.tuner.extended_is_next())?;
-        self.tuner.record(os::now_ns() - before);
+        batch.post(qp, requests, id, tuner.extended_is_next())?;
+        tuner.record(os::now_ns() - before);
+        if let Some(extended) = tuner.prefers_extended() {
+            (self.extended, self.tuner, self.plain) = (extended, None, self.is_prebuilt);
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 //! refused: what is wrong with it shows in its completion.
 
 use rdma_sys::ibv_qp_state::IBV_QPS_RTS;
+use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC};
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV;
 use rdma_sys::ibv_wc_status::IBV_WC_LOC_QP_OP_ERR;
 
@@ -34,6 +35,17 @@ impl Qp {
         self.requester.queue.push_back(work);
         self.flush_late_work(core);
         self.schedule(core);
+    }
+
+    /// Whether it is a connected queue pair of a sink, with no work before the next.
+    pub(crate) fn sinks_at_once(&self) -> bool {
+        let is_next = self.requester.queue.is_empty() && self.attr.qp_state == IBV_QPS_RTS;
+        self.setup.device.sink && is_next && matches!(self.setup.transport, IBV_QPT_RC | IBV_QPT_UC)
+    }
+
+    /// Counts unsignalled work that a sink has dropped unread.
+    pub(crate) fn count_sunk(&self, core: &mut Core, messages: u64, bytes: u64) {
+        core.counters.sent(self.port, messages, bytes);
     }
 
     fn sink_request(&mut self, core: &mut Core, Work { request, length, .. }: Work) {

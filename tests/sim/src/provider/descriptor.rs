@@ -72,6 +72,21 @@ pub(super) fn read_receive(slot: &[u8]) -> Vec<ibv_sge> {
     slot.chunks_exact(SEGMENT as usize).map(pointer).take_while(|sge| sge.lkey != END_KEY).collect()
 }
 
+/// The message's length and the descriptor's blocks, if mlx5's `block` begins an unsignalled SEND,
+/// WRITE or READ of a connected queue pair, with one piece of data.
+pub(super) fn glance(block: &[u8]) -> Option<(u32, u32)> {
+    let before_data = match block[3] {
+        0x0a => 1,
+        0x08 | 0x10 => 2,
+        _ => return None,
+    };
+    let segments = u32::from(block[7] & 0x3f);
+    let length = word(block, (before_data * SEGMENT) as usize);
+    let is_one_piece = length & INLINE_BIT != 0 || segments == before_data + 1;
+    let is_plain = block[11] & 8 == 0 && segments > before_data && is_one_piece;
+    is_plain.then_some((length & !INLINE_BIT, segments.div_ceil(4)))
+}
+
 /// The request in `slots`, and what the state of its descriptor makes of it.
 pub(super) fn read_send(slots: &[u8], expected: &Expected) -> (Request, Fate) {
     let (opcode, is_fenced) = match expected.provider {

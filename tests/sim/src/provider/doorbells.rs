@@ -147,6 +147,7 @@ extern "C" fn modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) ->
 }
 
 fn ring_for_sends((fd, handle): (c_int, u32)) {
+    super::doorbell_log::note();
     adapter::send(handle, |adapter| {
         visit(adapter, fd, |context, adapter| {
             let (qp, core) = adapter.qp(handle);

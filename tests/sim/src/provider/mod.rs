@@ -11,6 +11,7 @@ mod commands;
 mod completions;
 mod context;
 mod descriptor;
+mod doorbell_log;
 mod doorbells;
 mod events;
 mod library;
@@ -20,5 +21,6 @@ mod rings;
 
 pub(crate) use abi::VERBS_IOCTL;
 pub(crate) use context::{is_open, open};
+pub(crate) use doorbell_log::watch as watch_doorbells;
 pub(crate) use doorbells::function;
 pub(crate) use methods::ioctl;

@@ -97,6 +97,20 @@ impl SendRing {
         })
     }
 
+    /// Counts and skips mlx5's descriptors for as long as a sink need do no more. Reading them in
+    /// full would take several times as long as the provider took to write them.
+    fn sink_unsignalled(&mut self, qp: &Qp, core: &mut Core) {
+        let (written, mut messages, mut bytes) = (self.record.read() as u16, 0, 0);
+        while self.next as u16 != written {
+            let Some((length, blocks)) = descriptor::glance(self.ring.slot(self.next)) else {
+                break;
+            };
+            (messages, bytes) = (messages + 1, bytes + u64::from(length));
+            self.next = self.next.wrapping_add(blocks);
+        }
+        qp.count_sunk(core, messages, bytes);
+    }
+
     /// Hands the new descriptors to the queue pair. Before RTS they stay where they are.
     pub(super) fn fetch(&mut self, qp: &mut Qp, core: &mut Core) {
         if qp.attr.qp_state == IBV_QPS_RESET {
@@ -104,6 +118,9 @@ impl SendRing {
         }
         let mut bytes = Vec::new();
         while matches!(qp.attr.qp_state, IBV_QPS_RTS | IBV_QPS_ERR) {
+            if qp.sinks_at_once() && provider() == Provider::Mlx5 {
+                self.sink_unsignalled(qp, core);
+            }
             let Some(slots) = self.waiting() else { return };
             bytes.clear();
             for slot in 0..slots {
