@@ -8,7 +8,7 @@ use crate::{Host, Rig};
 pub(crate) const PROVIDER: &str = "RDMA_SIM_PROVIDER";
 
 impl Host {
-    /// Runs the installed `mlx4` or `mlx5` provider on a simulated host, unchecked. A test
+    /// Runs the installed `mlx4`, `mlx5` or `efa` provider on a simulated host, unchecked. A test
     /// normally calls [`Rig::provider`].
     pub fn provider(&mut self, name: &str) -> &mut Host {
         self.simulate(PROVIDER, name)
@@ -16,8 +16,8 @@ impl Host {
 }
 
 impl Rig {
-    /// Puts both hosts on the installed `mlx4` or `mlx5` provider. If the simulator refuses that
-    /// release, this says that the test was skipped and returns false, and the test must return.
+    /// Puts both hosts on the installed `mlx4`, `mlx5` or `efa` provider. If the simulator refuses
+    /// that release, this says that the test was skipped and returns false, and the test must return.
     ///
     /// It asks through rdma-ports, which `RDMA_TEST_PACKAGES` must therefore include.
     #[must_use]

@@ -162,7 +162,7 @@ fn only_a_known_release_is_modelled(rig: &mut Rig) {
     symlink("libibverbs.so.1.14.9.0", format!("{folder}/libibverbs.so.1")).unwrap();
     let outcome = rig.a.command("rdma-ports").env("LD_LIBRARY_PATH", &folder).run();
     outcome.exits(2).says("cannot model libmlx5").says("libibverbs.so.1.14.9.0 is not from");
-    rig.a.provider("efa").run("rdma-ports").exits(2).says("'efa' is not one of mlx4, mlx5");
+    rig.a.provider("hfi1").run("rdma-ports").exits(2).says("'hfi1' is not one of efa, mlx4, mlx5");
 }
 
 on!(a_child_inherits_the_provider_and_changes_only_its_host: sim);

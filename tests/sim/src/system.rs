@@ -125,7 +125,7 @@ extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int
     unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int }
 }
 
-/// A doorbell page is plain memory. The kernel refuses to map /dev/null, which gives it away.
+/// A device's pages are plain memory. The kernel refuses to map /dev/null, which gives it away.
 #[unsafe(no_mangle)]
 extern "C" fn mmap(
     at: *mut c_void,
@@ -144,12 +144,18 @@ extern "C" fn mmap(
     };
     let mapped = map(flags, fd, offset);
     let is_refused = mapped == libc::MAP_FAILED && os::errno() == libc::ENODEV;
-    if is_refused && access == libc::PROT_WRITE && has_provider() && provider::is_open(fd) {
-        let page = map(libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1, 0);
-        provider::watch_doorbells(page);
-        return page;
+    if !is_refused || !has_provider() {
+        return mapped;
     }
-    mapped
+    match provider::mapping(fd) {
+        Some(provider::Mapping::File(file)) => map(flags, file, offset),
+        Some(provider::Mapping::Blank) if access == libc::PROT_WRITE => {
+            let page = map(libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1, 0);
+            provider::watch_doorbells(page);
+            page
+        }
+        _ => mapped,
+    }
 }
 
 /// librdmacm insists that its node be a character device, and here it is a pipe.

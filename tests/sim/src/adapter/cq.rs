@@ -191,14 +191,16 @@ impl Cqs {
         if faults().strikes(Fault::LoseCompletion) {
             return true;
         }
-        new.wr_id ^= u64::from(faults().strikes(Fault::WrongId)) * 0x5a5a_0000_5a5a;
         let cq = self.get(id);
+        // A provider's ring could not bear these faults.
+        let is_own = cq.ring.is_none();
+        new.wr_id ^= u64::from(is_own && faults().strikes(Fault::WrongId)) * 0x5a5a_0000_5a5a;
         if !cq.add(new, (user_index, &message), frees) {
             return !cq.overrun;
         }
         let stands_out = solicited || new.status != IBV_WC_SUCCESS;
         cq.since_solicited = if stands_out { 0 } else { cq.since_solicited.saturating_add(1) };
-        if faults().strikes(Fault::RepeatCompletion) {
+        if is_own && faults().strikes(Fault::RepeatCompletion) {
             cq.entries.push_back((new, Frees::Nothing));
         }
         if cq.wants_event(&new, solicited) {

@@ -55,12 +55,12 @@ pub(crate) fn device(device: &Device) -> ibv_device_attr {
 pub(crate) fn port(device: &Device, port: &Port) -> ibv_port_attr {
     const GRH_REQUIRED: u8 = 1;
     let state = port_state(port);
-    let (disabled, link_up, infiniband, ethernet) = (3, 5, 1, 2);
+    let (disabled, link_up, unspecified, infiniband, ethernet) = (3, 5, 0, 1, 2);
     ibv_port_attr {
         state,
         max_mtu: ibv_mtu::IBV_MTU_4096,
         active_mtu: port.mtu.ilog2() - 7,
-        gid_tbl_len: if port.iwarp { 1 } else { GID_TABLE_LENGTH as c_int },
+        gid_tbl_len: if port.iwarp || port.efa { 1 } else { GID_TABLE_LENGTH as c_int },
         max_msg_sz: device.max_msg,
         pkey_tbl_len: port.pkeys().len() as u16,
         lid: port.lid(),
@@ -69,7 +69,11 @@ pub(crate) fn port(device: &Device, port: &Port) -> ibv_port_attr {
         active_width: port.width_code,
         active_speed: port.speed_code.min(128) as u8,
         phys_state: if state == IBV_PORT_DOWN { disabled } else { link_up },
-        link_layer: if port.ethernet { ethernet } else { infiniband },
+        link_layer: match port.ethernet {
+            _ if port.efa => unspecified,
+            true => ethernet,
+            false => infiniband,
+        },
         flags: u8::from(port.ethernet && !port.iwarp) * GRH_REQUIRED,
         ..blank()
     }

@@ -31,6 +31,9 @@ impl Qp {
         if self.setup.device.sink && is_next && work.fate == Fate::Send {
             return self.sink_request(core, work);
         }
+        if self.is_srd() {
+            return self.queue_srd(core, work);
+        }
         self.rally.note(work.request.op, true);
         self.requester.queue.push_back(work);
         self.flush_late_work(core);

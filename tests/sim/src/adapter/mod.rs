@@ -17,6 +17,7 @@ mod qp;
 mod receive;
 mod requester;
 mod responder;
+mod srd;
 
 use std::any::Any;
 use std::cmp::Reverse;
@@ -31,6 +32,7 @@ pub(crate) use post::{Datagram, Fate, Request};
 pub(crate) use qp::{Qp, QpSetup, grant};
 use rdma_sys::ibv_port_state::{self, IBV_PORT_ACTIVE, IBV_PORT_DOWN};
 pub(crate) use receive::ReceiveQueue;
+pub(crate) use srd::{Peer, SRD};
 
 use crate::config::{Device, Fault, Port, fault};
 use crate::events::Reporter;
@@ -79,6 +81,8 @@ pub(crate) struct Core {
     pub cqs: cq::Cqs,
     pub receive_queues: BTreeMap<Id, ReceiveQueue>,
     pub regions: memory::Regions,
+    /// On EFA, the address handles by their numbers.
+    pub peers: srd::Peers,
     wire: Wire,
     counters: Counters,
     /// Queue pairs with something to send, taking turns by port, far process and far port.
@@ -102,10 +106,13 @@ pub(crate) struct Core {
 
 impl Adapter {
     fn new(switch: &'static Switch, inbox: &'static Inbox) -> Self {
+        // Keys begin with the process's number, and EFA's have only 24 bits.
+        let is_efa = crate::config::config().host.ports().any(|port| port.efa);
         let core = Core {
             cqs: cq::Cqs::default(),
             receive_queues: BTreeMap::new(),
-            regions: memory::Regions::new(switch.me),
+            regions: memory::Regions::new(if is_efa { switch.me % 128 } else { switch.me }),
+            peers: srd::Peers::new(),
             wire: Wire::new(switch),
             counters: Counters::new(switch),
             lanes: BTreeMap::new(),

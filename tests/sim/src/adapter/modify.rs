@@ -5,7 +5,7 @@ use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RESET, IBV_QPS_R
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UD};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
 
-use super::{Core, Qp};
+use super::{Core, Qp, SRD};
 use crate::config::{Fault, Provider, config, fault};
 use crate::fabric::{PSN_MASK, Route};
 use crate::plain::blank;
@@ -37,8 +37,10 @@ masks! {
 /// The required and the optional attributes of a transition that exists.
 fn rules(transport: u32, from: u32, to: u32) -> Option<(u32, u32)> {
     let rc = |mask| if transport == IBV_QPT_RC { mask } else { 0 };
+    let srd = |mask| if transport == SRD { mask } else { 0 };
+    let is_addressed = [IBV_QPT_UD, SRD].contains(&transport);
     let (rights, path) =
-        if transport == IBV_QPT_UD { (QKEY, 0) } else { (ACCESS, AV | MTU | DEST_QP | RQ_PSN) };
+        if is_addressed { (QKEY, 0) } else { (ACCESS, AV | MTU | DEST_QP | RQ_PSN) };
     let running = CUR_STATE | rights | rc(RNR_TIMER);
     Some(match (from, to) {
         (IBV_QPS_RESET, IBV_QPS_ERR) => return None,
@@ -47,7 +49,7 @@ fn rules(transport: u32, from: u32, to: u32) -> Option<(u32, u32)> {
         (IBV_QPS_INIT, IBV_QPS_INIT) => (0, PKEY | PORT | rights),
         (IBV_QPS_INIT, IBV_QPS_RTR) => (path | rc(DEST_RD_ATOMIC | RNR_TIMER), PKEY | rights),
         (IBV_QPS_RTR, IBV_QPS_RTS) => {
-            (SQ_PSN | rc(TIMEOUT | RETRY | RNR_RETRY | RD_ATOMIC), running)
+            (SQ_PSN | rc(TIMEOUT | RETRY | RNR_RETRY | RD_ATOMIC), running | srd(RNR_RETRY))
         }
         (IBV_QPS_RTS, IBV_QPS_RTS) => (0, running),
         _ => return None,

@@ -35,6 +35,8 @@ pub(crate) struct Request {
     pub address: u64,
     /// The rkey, or the Q_Key of a datagram.
     pub key: u32,
+    /// On SRD, which may need both keys.
+    pub qkey: u32,
     pub compare_add: u64,
     pub swap: u64,
     pub datagram: Option<Datagram>,
@@ -105,6 +107,7 @@ impl Qp {
             IBV_QPT_RC if setup.device.is_iwarp() => !op.is_atomic() && !op.has_immediate(),
             IBV_QPT_RC => !op.is_atomic() || setup.device.atomics,
             IBV_QPT_UC => !op.fetches(),
+            super::SRD => !op.is_atomic(),
             _ => op.is_send(),
         }
     }
@@ -178,6 +181,9 @@ impl Qp {
     }
 
     fn fate(&self, request: &Request, length: u32) -> Fate {
+        if self.is_srd() {
+            return self.srd_fate(request, length);
+        }
         let is_datagram = self.setup.transport == IBV_QPT_UD;
         let longest = if is_datagram { self.mtu() } else { self.setup.device.max_msg };
         if length > longest || request.op.is_atomic() && length != 8 {

@@ -69,8 +69,10 @@ impl Adapter {
         let mut fired = false;
         while let Some(&Reverse((_, number))) = self.core.timers.peek().filter(|it| it.0.0 <= now) {
             self.core.timers.pop();
-            if let Some(qp) = self.qps.get_mut(&number) {
-                qp.resume(&mut self.core, now);
+            match self.qps.get_mut(&number) {
+                Some(qp) if qp.is_srd() => qp.resume_srd(&mut self.core, now),
+                Some(qp) => qp.resume(&mut self.core, now),
+                None => {}
             }
             fired = true;
         }
@@ -162,6 +164,9 @@ impl Adapter {
     }
 
     fn dispatch(&mut self, packet: &Packet, payload: &[u8], now: Nanos) {
+        if packet.transport == super::SRD {
+            return self.dispatch_srd(packet, payload, now);
+        }
         if packet.is_multicast() {
             for number in self.recipients(packet).to_vec() {
                 let (qp, core) = self.qp(number);
@@ -229,7 +234,10 @@ impl Adapter {
             if !unread && !self.core.wire.waiting().any(awaited) {
                 self.core.wire.forget(peer);
                 self.core.try_again_at(now);
-                self.qps.values_mut().for_each(|qp| qp.lose_peer(&mut self.core, peer, now));
+                for qp in self.qps.values_mut() {
+                    qp.lose_peer(&mut self.core, peer, now);
+                    qp.lose_srd_peer(&mut self.core, peer);
+                }
             }
         }
     }

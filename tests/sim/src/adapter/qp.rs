@@ -13,7 +13,7 @@ use super::post::Rally;
 use super::progress::Turn;
 use super::requester::Requester;
 use super::responder::Responder;
-use super::{Adapter, Core, Id, ReceiveQueue};
+use super::{Adapter, Core, Id, ReceiveQueue, srd};
 use crate::config::{Device, Fault, Port, fault, faults};
 use crate::events::Reporter;
 use crate::fabric::{Endpoint, Route};
@@ -51,6 +51,7 @@ pub(crate) struct Qp {
     pub(super) receive_queue: Id,
     pub(super) requester: Requester,
     pub(super) responder: Responder,
+    pub(super) srd: srd::Traffic,
     /// It stands in a lane.
     scheduled: bool,
     /// At least as many as it has completions that are not yet polled.
@@ -123,7 +124,7 @@ impl Adapter {
             core.receive_queues.insert(id, queue);
             id
         });
-        let number = core.wire.switch.new_qp_number();
+        let number = self.free_qp_number(setup.device);
         let mut qp = Qp {
             number,
             attr: ibv_qp_attr { cap: setup.cap, ..blank() },
@@ -133,6 +134,7 @@ impl Adapter {
             receive_queue,
             requester: Requester::default(),
             responder: Responder::default(),
+            srd: srd::Traffic::default(),
             scheduled: false,
             unpolled: 0,
             groups: 0,
@@ -143,8 +145,28 @@ impl Adapter {
         if qp.port.iwarp {
             qp.attr.qp_state = IBV_QPS_INIT;
         }
+        // SRD waits for a receive without end, unless it is told otherwise.
+        if qp.is_srd() {
+            qp.attr.rnr_retry = 7;
+        }
         self.qps.insert(number, Box::new(qp));
         Ok(number)
+    }
+
+    /// EFA's numbers have 16 bits, and libefa finds a queue pair by as many as `max_qp` needs.
+    fn free_qp_number(&self, device: &Device) -> u32 {
+        let switch = self.core.wire.switch;
+        if !device.ports[0].efa {
+            return switch.new_qp_number();
+        }
+        let places = device.max_qp.next_power_of_two();
+        let its = || self.qps.values().filter(|qp| std::ptr::eq(qp.setup.device, device));
+        loop {
+            let number = switch.new_short_qp_number();
+            if its().all(|qp| qp.number % places != number % places) {
+                return number;
+            }
+        }
     }
 
     pub(crate) fn destroy_qp(&mut self, number: u32) -> Result<(), Errno> {
@@ -228,6 +250,11 @@ impl Qp {
     }
 
     pub(super) fn take_turn(&mut self, core: &mut Core, now: Nanos) -> Turn {
+        if self.is_srd() {
+            let turn = self.take_srd_turn(core, now);
+            self.scheduled = !matches!(turn, Turn::Idle);
+            return turn;
+        }
         // A request for data is a header only. If it waited for all the answers to the peer's
         // requests, two ends that read from each other would take turns.
         let asked =
@@ -296,6 +323,7 @@ impl Qp {
 
     /// Empties both queues; only a faulty device does so without completions.
     pub(super) fn flush(&mut self, core: &mut Core, with_completions: bool) {
+        self.flush_srd(core, with_completions);
         while let Some((work, frees)) = self.requester.pop() {
             let forgotten = work.request.flags & SIGNALED == 0 && fault(Fault::NoFlushUnsignalled);
             if with_completions && !forgotten {
@@ -333,6 +361,7 @@ impl Qp {
         }
         std::mem::take(&mut self.responder).abandon(core);
         self.requester.reset();
+        self.flush_srd(core, false);
         self.attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, cap: self.setup.cap, ..blank() };
     }
 

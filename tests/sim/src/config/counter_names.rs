@@ -28,6 +28,7 @@ pub(crate) enum CounterNames {
     Mlx5,
     Irdma,
     BnxtRe,
+    Efa,
 }
 
 impl CounterNames {
@@ -68,6 +69,14 @@ impl CounterNames {
             (Self::BnxtRe, OutOfBuffer) => "hw_counters/rx_out_of_buffer",
             (Self::BnxtRe, RetriesExceeded) => "hw_counters/max_retry_exceeded",
             (Self::BnxtRe, CongestionHeard) => "hw_counters/rx_cnp_pkts",
+            (Self::Efa, BytesSent) => "hw_counters/tx_bytes",
+            (Self::Efa, BytesReceived) => "hw_counters/rx_bytes",
+            (Self::Efa, PacketsSent) => "hw_counters/tx_pkts",
+            (Self::Efa, PacketsReceived) => "hw_counters/rx_pkts",
+            (Self::Efa, OutOfBuffer) => "hw_counters/rx_drops",
+            (Self::Efa, SequenceNak) => "hw_counters/retrans_pkts",
+            (Self::Efa, AckTimeout) => "hw_counters/retrans_timeout_events",
+            (Self::Efa, RetriesExceeded) => "hw_counters/unresponsive_remote_events",
             _ => return None,
         })
     }
@@ -90,6 +99,7 @@ impl CounterNames {
                 "hw_counters/cnpSent",
                 "hw_counters/RxECNMrkd",
             ],
+            Self::Efa => &["hw_counters/rdma_read_wr_err", "hw_counters/rdma_write_wr_err"],
             Self::BnxtRe => &["hw_counters/tx_cnp_pkts", "hw_counters/rx_ecn_marked_pkts"],
         }
     }

@@ -3,6 +3,7 @@
 use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_INIT};
 
 use super::counter_names::CounterNames;
+use super::efa::{self, Efa};
 use super::faults::{Fault, Faults};
 use super::gpu::{Gpu, PciPath, Platform};
 use super::leaf::Leaf;
@@ -86,6 +87,7 @@ pub(crate) struct Device {
     pub extended: bool,
     pub rounding: bool,
     pub sink: bool,
+    pub efa: Efa,
     pub ports: Vec<Port>,
 }
 
@@ -128,6 +130,9 @@ impl Host {
             device.max_qp_wr = device.max_qp_wr.min(max_qp_wr);
             device.max_sge = device.max_sge.min(max_sge);
             device.odp = [0; 3];
+            if provider == Provider::Efa {
+                efa::convert(device);
+            }
         }
         Ok(())
     }
@@ -206,6 +211,7 @@ impl Device {
             extended: true,
             rounding: false,
             sink: false,
+            efa: Efa::NEWEST,
             ports: Vec::new(),
         }
     }

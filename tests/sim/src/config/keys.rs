@@ -51,6 +51,11 @@ pub(super) fn set_device(device: &mut Device, key: &str, value: &str) -> Outcome
         "atomics" => device.atomics = yes_or_no(value)?,
         "extended" => device.extended = yes_or_no(value)?,
         "rounding" => device.rounding = yes_or_no(value)?,
+        "efa_read" => device.efa.reads = yes_or_no(value)?,
+        "efa_write" => device.efa.writes = yes_or_no(value)?,
+        "efa_rnr_retry" => device.efa.retries_rnr = yes_or_no(value)?,
+        "efa_events" => device.efa.has_events = yes_or_no(value)?,
+        "efa_max_rdma" => device.efa.max_rdma = number(value)?,
         "sink" => device.sink = yes_or_no(value)?,
         _ => return Ok(false),
     }

@@ -1,6 +1,7 @@
 //! What this host has and what is wrong with it, read once from the environment.
 
 mod counter_names;
+mod efa;
 mod faults;
 mod gpu;
 mod host;
@@ -19,6 +20,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub(crate) use counter_names::{Counter, CounterNames};
+pub(crate) use efa::Efa;
 pub(crate) use faults::Fault;
 use faults::{Faults, Named};
 pub(crate) use gpu::{Gpu, Vendor};

@@ -38,6 +38,8 @@ pub(crate) struct Port {
     /// RoCE or iWARP.
     pub ethernet: bool,
     pub iwarp: bool,
+    /// EFA, which is neither Ethernet nor InfiniBand to verbs.
+    pub efa: bool,
     pub state: ibv_port_state::Type,
     pub width_code: u8,
     pub speed_code: u16,
@@ -119,6 +121,7 @@ impl Port {
             number,
             ethernet: true,
             iwarp: false,
+            efa: false,
             state: IBV_PORT_ACTIVE,
             width_code: 2,
             speed_code: 32,
@@ -176,13 +179,18 @@ impl Port {
 
     /// Zero on Ethernet, and until a subnet manager has assigned one.
     pub(crate) fn lid(&self) -> u16 {
-        if self.ethernet || self.state != IBV_PORT_ACTIVE { 0 } else { self.id as u16 + 1 }
+        if self.ethernet || self.efa || self.state != IBV_PORT_ACTIVE {
+            0
+        } else {
+            self.id as u16 + 1
+        }
     }
 
     pub(crate) fn pkeys(&self) -> &[u16] {
         match (self.iwarp, self.ethernet) {
             (true, _) => &[],
             (false, true) => &[0xffff],
+            (false, false) if self.efa => &[0xffff],
             (false, false) => &[0xffff, 0x8001],
         }
     }

@@ -73,14 +73,14 @@ impl Tree<'_> {
         if host.has_rdma_cm {
             self.put("class/misc/rdma_cm", "abi_version", 4)?;
         }
-        let driver = host.provider.map_or("rdma_sim".into(), |it| format!("{}_core", it.name()));
+        let driver = host.provider.map_or("rdma_sim", Provider::driver);
         let driver = format!("bus/pci/drivers/{driver}");
         fs::create_dir_all(self.0.join(&driver))?;
         for (index, device) in host.devices.iter().enumerate() {
             let function = self.write_pci(host, index, device)?;
             self.link(&function, "driver", &driver)?;
             if let Some(provider) = host.provider.filter(|_| host.has_provider) {
-                let ids = format!("v{:08X}d{:08X}", Provider::VENDOR, provider.part());
+                let ids = format!("v{:08X}d{:08X}", provider.vendor(), provider.part());
                 self.put(
                     &function,
                     "modalias",
@@ -103,7 +103,12 @@ impl Tree<'_> {
         let directory = format!("class/infiniband/{}", device.name);
         self.put(&directory, "fw_ver", &device.firmware)?;
         self.put(&directory, "board_id", "SIMULATED")?;
-        self.put(&directory, "node_type", if device.is_iwarp() { "4: RNIC" } else { "1: CA" })?;
+        let node_type = match device.is_iwarp() {
+            _ if device.ports[0].efa => "7: unspecified",
+            true => "4: RNIC",
+            false => "1: CA",
+        };
+        self.put(&directory, "node_type", node_type)?;
         self.put(&directory, "node_guid", in_fours(&device.guid().to_be_bytes()))?;
         self.link(&directory, "device", function)?;
         for port in &device.ports {
@@ -115,7 +120,6 @@ impl Tree<'_> {
     }
 
     fn write_port(&self, directory: &str, device: &Device, port: &Port) -> io::Result<()> {
-        self.put(directory, "link_layer", if port.ethernet { "Ethernet" } else { "InfiniBand" })?;
         let state = match port.state {
             IBV_PORT_DOWN => "1: DOWN",
             IBV_PORT_INIT => "2: INIT",
@@ -123,6 +127,12 @@ impl Tree<'_> {
         };
         self.put(directory, "state", state)?;
         self.put(directory, "rate", rate(port))?;
+        let link_layer = match port.ethernet {
+            _ if port.efa => "Unknown",
+            true => "Ethernet",
+            false => "InfiniBand",
+        };
+        self.put(directory, "link_layer", link_layer)?;
         for (index, pkey) in port.pkeys().iter().enumerate() {
             self.put(directory, &format!("pkeys/{index}"), format!("{pkey:#06x}"))?;
         }

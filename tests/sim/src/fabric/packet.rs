@@ -73,6 +73,8 @@ pub(crate) struct Packet {
     pub address: u64,
     /// The rkey, or the Q_Key of a datagram.
     pub key: u32,
+    /// On SRD, which may need both keys.
+    pub qkey: u32,
     pub immediate: u32,
     pub compare_add: u64,
     pub swap: u64,

@@ -90,6 +90,11 @@ impl Switch {
         FIRST_QP + self.tables().qps.fetch_add(1, SeqCst) % QPS
     }
 
+    /// One that fits in 16 bits.
+    pub(crate) fn new_short_qp_number(&self) -> u32 {
+        FIRST_QP + self.tables().qps.fetch_add(1, SeqCst) % ((1 << 16) - FIRST_QP)
+    }
+
     /// Announces that one of this process's queue pairs is on `port`.
     pub(crate) fn place(&self, qp: u32, port: &Port) {
         let entry = u64::from(port.id) << 32 | u64::from(self.me);

@@ -11,8 +11,9 @@ use super::abi::{
 use super::context::Context;
 use super::events::{COMPLETION, EventFile};
 use super::library::provider;
-use super::queues;
+use super::{efa, queues};
 use crate::adapter::{Adapter, Region, describe};
+use crate::config::Provider;
 use crate::fabric::Route;
 use crate::plain::blank;
 use crate::{Errno, require};
@@ -27,7 +28,7 @@ pub(super) fn named_by(call: &Call) -> Result<(&'static str, Handler), Errno> {
     // libibverbs sends a command without its request, to learn whether this method exists.
     require(call.room(0) > 0, libc::ENOSPC)?;
     call.driver_answer(&());
-    Ok(match command {
+    let (verb, shared): (_, Handler) = match command {
         1 | EXTENDED_QUERY_DEVICE => ("query_device", query_device),
         3 => ("alloc_pd", alloc_pd),
         4 => ("dealloc_pd", dealloc_pd),
@@ -49,7 +50,9 @@ pub(super) fn named_by(call: &Call) -> Result<(&'static str, Handler), Errno> {
         34 => ("query_srq", query_srq),
         35 => ("destroy_srq", queues::destroy_srq),
         _ => return Err(libc::EOPNOTSUPP),
-    })
+    };
+    let own = efa::handler(verb).filter(|_| provider() == Provider::Efa);
+    Ok((verb, own.unwrap_or(shared)))
 }
 
 /// Copies the fields that have the same name in two structs, whatever their widths.
@@ -57,12 +60,12 @@ macro_rules! copy {
     ($from:expr => $to:expr; $($field:ident)*) => { $($to.$field = $from.$field as _;)* };
 }
 
-fn query_device(context: &mut Context, _: &mut Adapter, call: &mut Call) -> Outcome {
+pub(super) fn query_device(context: &mut Context, _: &mut Adapter, call: &mut Call) -> Outcome {
     const MELLANOX_OUI: u32 = 0x2c9;
     let mut parts = context.device.firmware.split('.').map(|part| part.parse().unwrap_or(0u16));
     let mut answer = DeviceAnswer {
         firmware: (0..3).fold(0, |sum, _| sum << 16 | u64::from(parts.next().unwrap_or(0))),
-        vendor_id: MELLANOX_OUI,
+        vendor_id: if provider() == Provider::Efa { provider().vendor() } else { MELLANOX_OUI },
         vendor_part_id: provider().part(),
         response_length: size_of::<DeviceAnswer>() as u32,
         ..blank()
@@ -94,7 +97,7 @@ fn dealloc_pd(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> 
     Ok(())
 }
 
-fn reg_mr(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
+pub(super) fn reg_mr(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
     let RegisterMemory { start, length, iova, pd, access, .. } = call.request()?;
     let pd = context.domain(pd)?;
     let (lkey, rkey) = adapter
@@ -128,7 +131,9 @@ fn create_ah(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> O
 }
 
 fn destroy_ah(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
-    adapter.core.release(context.addresses.remove(&call.request()?).ok_or(libc::EINVAL)?);
+    let handle = call.request()?;
+    adapter.core.release(context.addresses.remove(&handle).ok_or(libc::EINVAL)?);
+    adapter.core.peers.retain(|_, peer| peer.handle != handle);
     Ok(())
 }
 
@@ -150,7 +155,7 @@ macro_rules! copy_qp_attributes {
     };
 }
 
-fn modify_qp(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
+pub(super) fn modify_qp(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
     let request: ModifyQp = call.request()?;
     let rings = context.qp(request.handle)?;
     let mut attr = ibv_qp_attr { ah_attr: request.to.address(), ..blank() };
@@ -165,7 +170,7 @@ fn modify_qp(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> O
     Ok(())
 }
 
-fn query_qp(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
+pub(super) fn query_qp(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
     let Handle { handle, .. } = call.request()?;
     context.qp(handle)?;
     let now = adapter.qp(handle).0.query();

@@ -63,7 +63,7 @@ impl CqRing for CompletionRing {
                 let (body, kind) = mlx4_entry(completion);
                 self.put(self.produced, &body, (lap * MLX4_OWNER) | kind);
             }
-            Provider::Mlx5 => {
+            _ => {
                 let (mut body, kind) = mlx5_entry(completion, user_index);
                 body[..message.len()].copy_from_slice(message);
                 let format = if message.is_empty() { 0 } else { MLX5_HOLDS_MESSAGE };

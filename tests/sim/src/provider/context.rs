@@ -9,10 +9,12 @@ use std::fs::File;
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 
+use super::efa::Pages;
 use super::events::{ASYNCHRONOUS, EventFile};
-use super::rings::{ReceiveRing, Record, SendRing};
+use super::rings::{ReceiveRing, Record, WorkRing};
 use crate::adapter::{self, Adapter, Id};
 use crate::config::{Device, faults};
+use crate::work::Completion;
 use crate::{Errno, require};
 
 pub(super) struct Context {
@@ -23,6 +25,7 @@ pub(super) struct Context {
     /// The provider's calls lead to the adapter.
     pub has_doorbells: bool,
     pub doorbell_pages: BTreeSet<Id>,
+    pub pages: Pages,
     pub domains: BTreeSet<Id>,
     /// Regions by lkey, and address handles, each with its domain.
     pub regions: BTreeMap<u32, Id>,
@@ -40,8 +43,17 @@ pub(super) struct Cq {
     pub channel: Option<Arc<EventFile>>,
     /// The provider's last request for an event.
     pub arming: Record,
-    /// The provider's `start_poll`, if the CQ is an extended one.
+    /// The provider's calls, if the CQ is an extended one.
     pub start_poll: usize,
+    pub end_poll: usize,
+    /// A completion that a fault has yet to repeat.
+    pub owed: Option<Completion>,
+}
+
+impl Cq {
+    pub(super) fn new(user: u64, channel: Option<Arc<EventFile>>, arming: Record) -> Self {
+        Self { user, channel, arming, start_poll: 0, end_poll: 0, owed: None }
+    }
 }
 
 pub(super) struct Srq {
@@ -54,12 +66,19 @@ pub(super) struct Srq {
 
 pub(super) struct Qp {
     pub user: u64,
-    pub sends: SendRing,
-    pub receives: ReceiveRing,
+    pub sends: Box<dyn WorkRing>,
+    pub receives: Box<dyn WorkRing>,
     /// The multicast groups that it is attached to.
     pub groups: BTreeSet<([u8; 16], u16)>,
     /// The provider's `wr_complete`, if the queue pair is an extended one.
     pub wr_complete: usize,
+}
+
+impl Qp {
+    pub(super) fn new(user: u64, sends: impl WorkRing, receives: impl WorkRing) -> Self {
+        let (sends, receives) = (Box::new(sends), Box::new(receives));
+        Self { user, sends, receives, groups: BTreeSet::new(), wr_complete: 0 }
+    }
 }
 
 type Contexts = BTreeMap<c_int, Context>;
@@ -81,8 +100,18 @@ pub(super) fn with<T>(
     with_all(adapter, |all, adapter| action(all.get_mut(&fd).ok_or(libc::EBADF)?, adapter))
 }
 
-pub(crate) fn is_open(fd: c_int) -> bool {
-    adapter::with(|adapter| with_all(adapter, |all, _| all.contains_key(&fd)))
+/// What a node gives to `mmap`.
+pub(crate) enum Mapping {
+    /// A doorbell page, which nothing reads.
+    Blank,
+    /// The same offset of this file.
+    File(c_int),
+}
+
+/// `None` if no node is open as `fd`.
+pub(crate) fn mapping(fd: c_int) -> Option<Mapping> {
+    let of = |context: &Context| context.pages.fd().map_or(Mapping::Blank, Mapping::File);
+    adapter::with(|adapter| with_all(adapter, |all, _| all.get(&fd).map(of)))
 }
 
 /// Opens a device's node, which is /dev/null to the real kernel.
@@ -96,6 +125,7 @@ pub(crate) fn open(device: &'static Device) -> Result<c_int, Errno> {
         async_fd: Some(async_fd),
         has_doorbells: false,
         doorbell_pages: BTreeSet::new(),
+        pages: Pages::default(),
         domains: BTreeSet::new(),
         regions: BTreeMap::new(),
         addresses: BTreeMap::new(),
@@ -126,6 +156,7 @@ pub(super) fn close(fd: c_int) {
         }
         let core = &mut adapter.core;
         core.receive_queues.retain(|id, _| !context.srqs.contains_key(id));
+        core.peers.retain(|_, peer| !context.addresses.contains_key(&peer.handle));
         for id in context.cqs.into_keys() {
             core.cqs.remove(id);
         }

@@ -91,7 +91,7 @@ pub(super) fn glance(block: &[u8]) -> Option<(u32, u32)> {
 pub(super) fn read_send(slots: &[u8], expected: &Expected) -> (Request, Fate) {
     let (opcode, is_fenced) = match expected.provider {
         Provider::Mlx4 => (slots[3] & 0x1f, slots[7] & 0x40 != 0),
-        Provider::Mlx5 => (slots[3], slots[11] & 0x80 != 0),
+        _ => (slots[3], slots[11] & 0x80 != 0),
     };
     let flag = |is_set: bool, flag: u32| u32::from(is_set) * flag;
     let bare = || Request {
@@ -187,7 +187,7 @@ fn read_datagram(request: &mut Request, vector: &[u8], at: &Expected) -> Option<
             (to.grh.sgid_index, to.grh.hop_limit) = (vector[9], vector[11]);
             (to.grh.traffic_class, dgid) = ((word(vector, 12) >> 20) as u8, &vector[16..32]);
         }
-        Provider::Mlx5 => {
+        _ => {
             (pd, qp, request.key) = (at.pd, word(vector, 8), word(vector, 0));
             to.is_global = u8::from(ethernet || vector[28] & 0x40 != 0);
             (to.sl, to.dlid) = ((vector[12] & 0xf) >> u8::from(ethernet), word(vector, 12) as u16);

@@ -15,9 +15,10 @@ use rdma_sys::{
 };
 
 use super::context::{self, Context};
+use super::efa;
 use super::library::{provider, real};
 use crate::adapter::{self, Adapter};
-use crate::config::{Provider, faults};
+use crate::config::{Fault, Provider, fault, faults};
 use crate::{Errno, die, os};
 
 /// The provider's operations, which are the same for all its contexts.
@@ -235,8 +236,17 @@ extern "C" fn poll_cq(cq: *mut ibv_cq, count: c_int, into: *mut ibv_wc) -> c_int
     if let Err(errno) = faults().enter("poll_cq") {
         return -errno;
     }
-    adapter::await_entry(name_of!(cq).1, |_| {});
-    (originals().poll_cq)(cq, count, into)
+    let (fd, handle) = name_of!(cq);
+    adapter::await_entry(handle, |_| {});
+    let found = (originals().poll_cq)(cq, count, into);
+    if found <= 0 || !(fault(Fault::WrongId) || fault(Fault::RepeatCompletion)) {
+        return found;
+    }
+    // SAFETY: the program passes room for `count` completions, which are plain integers.
+    let room = unsafe { std::slice::from_raw_parts_mut(into.cast(), count as usize) };
+    with(fd, |context, _| {
+        Ok(efa::spoil_polled(room, found as usize, &mut context.cq(handle)?.owed) as c_int)
+    })
 }
 
 extern "C" fn create_cq_ex(
@@ -250,8 +260,23 @@ extern "C" fn create_cq_ex(
         let original = original.map_or(0, |function| function as usize);
         let (fd, handle) = name_of!(cq);
         with(fd, |context, _| context.cq(handle).map(|cq| cq.start_poll = original));
+        if provider() == Provider::Efa {
+            let original = std::mem::replace(&mut new.end_poll, operation!(end_efa_poll));
+            let original = original.map_or(0, |function| function as usize);
+            with(fd, |context, _| context.cq(handle).map(|cq| cq.end_poll = original));
+        }
     }
     cq
+}
+
+/// libefa does not tell the adapter of what it has read once `next_poll` has run dry. Its call for
+/// arming does, and arms nothing unless it comes through `req_notify_cq` here.
+extern "C" fn end_efa_poll(cq: *mut ibv_cq_ex) {
+    let (fd, handle) = name_of!(cq);
+    let original = with(fd, |context, _| Ok(context.cq(handle)?.end_poll));
+    let original: extern "C" fn(*mut ibv_cq_ex) = operation!(original);
+    original(cq);
+    (originals().req_notify_cq)(cq.cast(), 0);
 }
 
 extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c_int {
@@ -281,7 +306,13 @@ extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
         // A request carries the count of events that the provider has read, libmlx4's from one.
         // One from before the last event was read is a repeat, and is ignored.
         let raised = cq.channel.as_ref().map_or(0, |channel| channel.raised(cq.user));
-        if request >> 28 & 3 == raised.wrapping_add((provider() == Provider::Mlx4).into()) & 3 {
+        if provider() == Provider::Efa {
+            if errno == 0 && efa::is_armed(cq.arming, raised) {
+                adapter.arm(handle, false);
+            }
+        } else if request >> 28 & 3
+            == raised.wrapping_add((provider() == Provider::Mlx4).into()) & 3
+        {
             adapter.arm(handle, request >> 24 & 3 == SOLICITED_ONLY);
         }
         Ok(())

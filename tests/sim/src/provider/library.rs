@@ -19,8 +19,9 @@ pub(super) fn real(name: &CStr) -> usize {
     static LIBRARY: OnceLock<usize> = OnceLock::new();
     let library = *LIBRARY.get_or_init(|| {
         let name = provider().name();
+        let function = if provider() == Provider::Efa { "query_device" } else { "init_obj" };
         let loaded = load("ibverbs", "ibv_open_device")
-            .and_then(|verbs| load(name, &format!("{name}dv_init_obj")).map(|_| verbs));
+            .and_then(|verbs| load(name, &format!("{name}dv_{function}")).map(|_| verbs));
         loaded.unwrap_or_else(|why| crate::die(format!("cannot model lib{name}: {why}"))) as usize
     });
     // SAFETY: the library stays loaded, and the name is a C string.

@@ -59,6 +59,7 @@ fn get_context(context: &mut Context, _: &mut Adapter, call: &mut Call) -> Resul
     call.output(1, &OPTIONAL_ACCESS);
     let device = context.device;
     match provider() {
+        Provider::Efa => super::efa::context_answer(device, call),
         Provider::Mlx4 => call.driver_answer(&Mlx4Context {
             qp_table: QP_TABLE,
             register_size: 512,

@@ -5,6 +5,7 @@
 //! most to `commands` and `queues`; `context` holds what they make. Work is read by `rings` and
 //! `descriptor`, and its completions are written by `completions`. Nothing can watch a write to a
 //! doorbell page, so `doorbells` has the adapter look when one of the provider's calls returns.
+//! `efa` has its own commands, rings and descriptors.
 
 mod abi;
 mod commands;
@@ -13,6 +14,7 @@ mod context;
 mod descriptor;
 mod doorbell_log;
 mod doorbells;
+mod efa;
 mod events;
 mod library;
 mod methods;
@@ -20,7 +22,7 @@ mod queues;
 mod rings;
 
 pub(crate) use abi::VERBS_IOCTL;
-pub(crate) use context::{is_open, open};
+pub(crate) use context::{Mapping, mapping, open};
 pub(crate) use doorbell_log::watch as watch_doorbells;
 pub(crate) use doorbells::function;
 pub(crate) use methods::ioctl;

@@ -37,7 +37,7 @@ pub(super) fn create_cq(context: &mut Context, adapter: &mut Adapter, call: &mut
     let cq = adapter::Cq::new(slots - 1, events, context.events.reporter(user));
     adapter.core.cqs.insert(id, cq.in_ring(Box::new(ring)));
     let arming = Record::at(buffers.record, 1);
-    context.cqs.insert(id, Cq { user, channel, arming, start_poll: 0 });
+    context.cqs.insert(id, Cq::new(user, channel, arming));
     call.answer(&[id, slots - 1]);
     call.driver_answer(&id);
     Ok(())
@@ -154,7 +154,7 @@ pub(super) fn create_qp(context: &mut Context, adapter: &mut Adapter, call: &mut
     require(has_cqs && srq.is_none_or(|srq| context.srqs.contains_key(&srq)), libc::EINVAL)?;
     let Layout { sends, receives, records, user_index, scatters_to_cqe } = match provider() {
         Provider::Mlx4 => mlx4_layout(device, &request, call)?,
-        Provider::Mlx5 => mlx5_layout(device, call)?,
+        _ => mlx5_layout(device, call)?,
     };
     // The provider knows the send queue's real limits, and keeps the program to them.
     let granted = ibv_qp_cap {
@@ -175,14 +175,9 @@ pub(super) fn create_qp(context: &mut Context, adapter: &mut Adapter, call: &mut
         user_index,
         scatters_to_cqe,
     })?;
-    let qp = Qp {
-        user: request.user,
-        sends: SendRing::new(sends, Record::at(records, 1), number),
-        receives: ReceiveRing::private(receives, Record::at(records, 0)),
-        groups: Default::default(),
-        wr_complete: 0,
-    };
-    context.qps.insert(number, qp);
+    let sends = SendRing::new(sends, Record::at(records, 1), number);
+    let receives = ReceiveRing::private(receives, Record::at(records, 0));
+    context.qps.insert(number, Qp::new(request.user, sends, receives));
     if let Some(id) = srq.filter(|_| device.sink) {
         adapter.sink_shared_receives(id, &mut context.srq(id)?.last_dealt);
     }

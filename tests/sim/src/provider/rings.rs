@@ -29,6 +29,11 @@ impl Record {
         // SAFETY: the provider keeps a record, which is aligned, until its queue is destroyed.
         u32::from_be(unsafe { AtomicU32::from_ptr(self.0 as *mut u32) }.load(Acquire))
     }
+
+    /// The same for EFA, whose words are the other way round.
+    pub(super) fn read_little_endian(self) -> u32 {
+        self.read().swap_bytes()
+    }
 }
 
 /// Slots in the provider's memory: none, or a power of two.
@@ -61,10 +66,16 @@ impl Ring {
     }
 
     /// A slot that the provider has handed over.
-    fn slot(&self, index: u32) -> &[u8] {
+    pub(super) fn slot(&self, index: u32) -> &[u8] {
         // SAFETY: the provider keeps a ring until its queue is destroyed.
         unsafe { array(self.address(index) as *const u8, self.stride() as usize) }
     }
+}
+
+/// A queue pair's send queue, or its receive queue.
+pub(super) trait WorkRing: Send + 'static {
+    /// Hands the new descriptors to the queue pair, if its state lets it take them.
+    fn fetch(&mut self, qp: &mut Qp, core: &mut Core);
 }
 
 pub(super) struct SendRing {
@@ -110,9 +121,11 @@ impl SendRing {
         }
         qp.count_sunk(core, messages, bytes);
     }
+}
 
-    /// Hands the new descriptors to the queue pair. Before RTS they stay where they are.
-    pub(super) fn fetch(&mut self, qp: &mut Qp, core: &mut Core) {
+impl WorkRing for SendRing {
+    /// Before RTS they stay where they are.
+    fn fetch(&mut self, qp: &mut Qp, core: &mut Core) {
         if qp.attr.qp_state == IBV_QPS_RESET {
             self.next = 0;
         }
@@ -175,8 +188,14 @@ impl ReceiveRing {
         }
     }
 
-    /// Hands the new receives to the queue pair. In RESET they stay where they are.
-    pub(super) fn fetch(&mut self, qp: &mut Qp, core: &mut Core) {
+    pub(super) fn fetch_shared(&mut self, srq: Id, core: &mut Core) {
+        self.each(|id, sges| core.receive_queue(srq).post(id, sges));
+    }
+}
+
+impl WorkRing for ReceiveRing {
+    /// In RESET they stay where they are.
+    fn fetch(&mut self, qp: &mut Qp, core: &mut Core) {
         if qp.attr.qp_state == IBV_QPS_RESET {
             self.taken = 0;
             return;
@@ -188,9 +207,5 @@ impl ReceiveRing {
             }
             Ok(())
         });
-    }
-
-    pub(super) fn fetch_shared(&mut self, srq: Id, core: &mut Core) {
-        self.each(|id, sges| core.receive_queue(srq).post(id, sges));
     }
 }

@@ -12,7 +12,7 @@ macro_rules! simulated {
     };
 }
 
-/// The same, with a test for each front end that is named: `verbs`, `mlx4` or `mlx5`.
+/// The same, with a test for each front end that is named: `verbs`, `mlx4`, `mlx5` or `efa`.
 macro_rules! through {
     ($($end:ident)+: $name:ident, $profile:literal, $faults:literal, $body:expr) => {
         mod $name {
@@ -38,6 +38,7 @@ macro_rules! everywhere {
 }
 
 mod cm;
+mod efa;
 mod faults;
 mod providers;
 mod quirks;
