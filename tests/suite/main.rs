@@ -8,6 +8,8 @@ mod breaking;
 mod compatibility;
 mod completion;
 mod cqprobe;
+mod efa;
+mod efa_faults;
 mod every_fault;
 mod fault_effects;
 mod fault_pairs;

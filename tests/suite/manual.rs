@@ -149,6 +149,9 @@ fn run_examples(rig: &mut Rig, page: &str) {
     let path = format!("PATH={}:$PATH", harness::quote(&here.to_string_lossy()));
     rig.b.profile(&profile());
     rig.a.profile(&profile()).shell(format!("{path}; {FILES}")).ok();
+    if page.starts_with(".TH RDMA-TOOLKIT-EFA ") && !rig.provider("efa") {
+        return;
+    }
     let examples = examples(page);
     assert!(!examples.is_empty());
     for (command, shown) in examples {

@@ -246,7 +246,6 @@ fn what_we_lack_is_refused_by_name() {
         ("--gpu_touch=once", "--gpu_touch is not supported"),
         ("-c XRC", "XRC"),
         ("--connection=DC", "DC"),
-        ("-c SRD", "SRD"),
         ("-FO", "-O is not supported"),
         ("--phantom", "there is no option --phantom"),
     ] {

@@ -10,6 +10,7 @@ use std::net::IpAddr;
 use super::path::{Path, Tables};
 use super::port_table::PortTable;
 use crate::failure::Kind;
+use crate::ledger::CHECK_SECURITY_GROUP;
 use crate::verbs::{self, Gid, Link, cm};
 use crate::{Failure, os};
 
@@ -77,6 +78,10 @@ impl<'a> Addresses<'a> {
                     ),
                 )
             }
+            libc::EINVAL if self.link == Link::Efa && takes_an_address => (
+                format!("the adapter refuses the address {to}"),
+                "check that both instances are in one VPC and one Availability Zone".into(),
+            ),
             libc::EINVAL if error.verb.starts_with("ibv_") => {
                 return Failure::could_not_start(error).remedy(format_args!(
                     "the driver on {host} refused an attribute: see `dmesg` there, compare \
@@ -101,6 +106,7 @@ impl<'a> Addresses<'a> {
                 "{ping}; check the cable and the VLAN, and that no firewall drops UDP port 4791"
             ),
             Link::Iwarp => format!("{ping}; check that no firewall drops TCP between them"),
+            Link::Efa => CHECK_SECURITY_GROUP.into(),
         }
     }
 }
@@ -136,7 +142,7 @@ pub(super) fn no_pair(tables: &Tables, remedy: Option<String>) -> Failure {
     failure.remedy(remedy)
 }
 
-/// InfiniBand's GIDs look link-local too, but there the LID finds the way.
+/// InfiniBand's and EFA's GIDs look link-local too, but no router goes by them.
 fn has_only_link_local(table: &PortTable) -> bool {
     let is_link_local = |ip| match ip {
         IpAddr::V4(v4) => v4.is_link_local(),
@@ -144,6 +150,7 @@ fn has_only_link_local(table: &PortTable) -> bool {
     };
     table.ports.iter().all(|port| {
         let mut offered = port.addresses.iter().filter(|address| address.allowed);
-        port.link != Link::InfiniBand && offered.all(|address| is_link_local(address.ip))
+        matches!(port.link, Link::Roce | Link::Iwarp)
+            && offered.all(|address| is_link_local(address.ip))
     })
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::host::diagnose::{self, largest};
 use crate::text::bytes;
 use crate::verbs::{self, Access, Capacity, Channel, Cq, Device, Domain, MMAP, Memory, MemoryKind};
-use crate::verbs::{Qp, QpSpec, Srq, Transport};
+use crate::verbs::{Qp, QpSpec, Srq};
 use crate::{Failure, Result};
 
 /// `vm.nr_hugepages` counts pages of the default size, which is 512 MiB on some arm64 kernels.
@@ -122,7 +122,20 @@ pub(crate) fn cq(
     channel: Option<&Arc<Channel>>,
 ) -> Result<Arc<Cq>> {
     let made = CQ_DEPTH.make(device, depth, |depth| Cq::new(device, depth, channel));
+    let made = made.map_err(|failure| match channel {
+        Some(_) if lacks_events(device, channel) => {
+            Failure::could_not_start("this device has no completion events, which -e needs")
+                .remedy("leave -e out")
+        }
+        _ => failure,
+    });
     made.map_err(|failure| failure.during("making a completion queue"))
+}
+
+/// The oldest EFAs make a channel, and then no queue that uses it.
+fn lacks_events(device: &Arc<Device>, channel: Option<&Arc<Channel>>) -> bool {
+    Cq::new(device, 1, channel).is_err_and(|error| error.is_unsupported())
+        && Cq::new(device, 1, None).is_ok()
 }
 
 pub(crate) fn srq(domain: &Arc<Domain>, depth: u32) -> Result<Arc<Srq>> {
@@ -165,7 +178,8 @@ fn find_qp_fault(spec: &QpSpec, error: verbs::Error) -> Failure {
             }
         }
     }
-    let usual = QpSpec { transport: Transport::SERVICE, capacity: smallest, ..spec.clone() };
+    let usual =
+        QpSpec { transport: device.reliable_transport(), capacity: smallest, ..spec.clone() };
     if spec.transport != usual.transport && Qp::new(&usual).is_ok() {
         let with_srq = if spec.srq.is_some() { " with --use-srq" } else { "" };
         let cause = format!("the device does not support -c {}{with_srq}", spec.transport);

@@ -9,7 +9,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use super::port_table::{AddressEntry, Place, PortEntry, PortTable};
 use crate::control::Side;
 use crate::host::Port;
-use crate::verbs::{Access, Connection, Gid, Link, Retries, Route};
+use crate::verbs::{Access, Connection, Gid, Link, Retries, Route, SrdLimits};
 use crate::{Failure, Result};
 
 /// RC's retry counts and timers, where they are not to be the usual ones.
@@ -43,6 +43,7 @@ pub(crate) struct PathLimits {
     pub(crate) max_message: u32,
     /// Reads and atomics that one may issue and the other serve, either way round.
     pub(crate) reads: u32,
+    pub(crate) srd: Option<SrdLimits>,
 }
 
 /// Both ends' ports, as this end knows them.
@@ -101,6 +102,7 @@ impl Path {
             mtu: entry.mtu.min(peer_port.mtu),
             max_message: entry.max_message.min(peer_port.max_message),
             reads: entry.reads.min(peer_port.reads),
+            srd: entry.srd.zip(peer_port.srd).map(|(own, peer)| own.shared_with(peer)),
         };
         let names_a_gid = tables.own.gid_index.or(tables.peer.gid_index).is_some();
         Some(Self {
@@ -166,6 +168,11 @@ impl Path {
     /// The reads and atomics that each queue pair may have outstanding.
     pub(crate) fn reads(&self) -> u8 {
         self.limits.reads.min(self.request.most_reads.into()) as u8
+    }
+
+    /// The most that one packet carries. EFA's exceed any MTU that verbs can name.
+    pub(crate) fn largest_packet(&self) -> u32 {
+        if self.limits.link == Link::Efa { self.limits.max_message } else { self.mtu }
     }
 
     pub(crate) fn route(&self) -> Route {

@@ -9,7 +9,7 @@ use crate::control::Frame;
 use crate::host::{Address, Port};
 use crate::supervise::PeerLink;
 use crate::text::join;
-use crate::verbs::{Gid, GidKind, Link};
+use crate::verbs::{Gid, GidKind, Link, SrdLimits};
 use crate::{Failure, Result, os};
 
 const MAX_PORTS: usize = 48;
@@ -50,6 +50,7 @@ pub(crate) struct PortEntry {
     pub(crate) max_message: u32,
     /// The reads that it can both issue and serve on one queue pair.
     pub(crate) reads: u32,
+    pub(crate) srd: Option<SrdLimits>,
     pub(crate) addresses: Vec<AddressEntry>,
 }
 
@@ -123,6 +124,7 @@ impl PortEntry {
             firmware: device.firmware.clone(),
             max_message: attributes.max_message,
             reads: device.limits.reads_issued.min(device.limits.reads_served),
+            srd: device.limits.srd,
             addresses,
         }
     }
@@ -138,15 +140,20 @@ impl PortEntry {
             .with("firmware", &self.firmware)
             .with("max-message", self.max_message)
             .with("reads", self.reads)
+            .with_some("srd-max-rdma", self.srd.map(|srd| srd.max_rdma))
+            .with_some("srd-reads", self.srd.map(|srd| srd.reads))
+            .with_some("srd-writes", self.srd.map(|srd| srd.writes))
+            .with_some("srd-retries-rnr", self.srd.map(|srd| srd.retries_rnr))
     }
 
     fn from_frame(frame: &Frame) -> Result<Self> {
         let short = |key| Ok::<_, Failure>(frame.get::<String>(key)?.chars().take(80).collect());
         let is_rate = |gbps: &f64| (0.001..1e6).contains(gbps);
         let mtu = Some(frame.get::<u32>("mtu")?).filter(|mtu| mtu.is_power_of_two() && *mtu >= 256);
+        let link = frame.get("link")?;
         Ok(Self {
             name: short("name")?,
-            link: frame.get("link")?,
+            link,
             gbps: frame.optional("gbps")?.filter(is_rate),
             member_gbps: frame.optional("member-gbps")?.filter(is_rate),
             mtu: mtu.ok_or_else(|| frame.bad("mtu"))?,
@@ -155,9 +162,19 @@ impl PortEntry {
             firmware: short("firmware")?,
             max_message: frame.get::<u32>("max-message")?.max(8),
             reads: frame.get("reads")?,
+            srd: (link == Link::Efa).then(|| srd_limits(frame)).transpose()?,
             addresses: Vec::new(),
         })
     }
+}
+
+fn srd_limits(port: &Frame) -> Result<SrdLimits> {
+    Ok(SrdLimits {
+        reads: port.get("srd-reads")?,
+        writes: port.get("srd-writes")?,
+        retries_rnr: port.get("srd-retries-rnr")?,
+        max_rdma: port.get::<u32>("srd-max-rdma")?.max(8),
+    })
 }
 
 impl PortTable {
@@ -236,6 +253,11 @@ impl PortTable {
             Some(index) => {
                 Failure::could_not_start(format!("GID {index} is empty on the {whose}'s {ports}"))
                     .remedy("name an index from the table, or none, and one that works is chosen")
+            }
+            // An EFA always has its GID, and never an address for rdma_cm.
+            None if self.ports.first().is_some_and(|port| port.link == Link::Efa) => {
+                let cause = format!("the {whose}'s {ports} is an EFA, which has no rdma_cm (-R)");
+                Failure::could_not_start(cause).remedy("leave -R out")
             }
             None => Failure::could_not_start(format!(
                 "the {whose}'s {ports} has no usable GID or address"

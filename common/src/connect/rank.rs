@@ -132,6 +132,7 @@ mod tests {
             firmware: String::new(),
             max_message: 1 << 30,
             reads: 16,
+            srd: None,
             addresses: (0..).zip(addresses.split(' ')).map(address).collect(),
         }
     }

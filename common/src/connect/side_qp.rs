@@ -13,10 +13,10 @@ use super::create;
 use super::pairing::{self, Connected};
 use super::path::Path;
 use crate::Result;
-use crate::ledger::{self, ReceiveAccount, SendAccount};
+use crate::ledger::{self, QpAccounts};
 use crate::supervise::Supervisor;
 use crate::verbs::{self, Access, Capacity, Completion, CompletionStatus, Cq, Domain, Memory};
-use crate::verbs::{MemoryKind, Op, Qp, QpSpec, SendBatch, Transport, Work};
+use crate::verbs::{MemoryKind, Op, Qp, QpSpec, SendBatch, Work};
 
 /// The sends, or the receives, that are ever outstanding together.
 const DEPTH: u32 = 8;
@@ -31,8 +31,8 @@ pub(crate) struct SideQp {
     cq: Arc<Cq>,
     pub(crate) outgoing: Arc<Memory>,
     pub(crate) incoming: Arc<Memory>,
-    sends: SendAccount,
-    receives: ReceiveAccount,
+    accounts: QpAccounts,
+    marker_bytes: u32,
     /// The messages that have come since the last wait.
     arrived: u32,
     /// Whether work completed in error. That may be the path's fault; any other failure is the
@@ -46,7 +46,7 @@ impl SideQp {
         let cq = create::cq(&domain.device, 2 * DEPTH, None)?;
         let depth = DEPTH.min(domain.device.limits.queue_depth);
         let capacity = Capacity { sends: depth, receives: depth, send_sges: 1, inline: 0 };
-        let spec = QpSpec::new(domain, Transport::SERVICE, capacity, &cq);
+        let spec = QpSpec::new(domain, domain.device.reliable_transport(), capacity, &cq);
         Self::new(&spec, bytes, (Access::SOURCE, Access::LOCAL_WRITE))
     }
 
@@ -61,8 +61,8 @@ impl SideQp {
             cq: spec.send_cq.clone(),
             outgoing: register(access.0)?,
             incoming: register(access.1)?,
-            sends: SendAccount::default(),
-            receives: ReceiveAccount::new(0),
+            accounts: QpAccounts::new(DEPTH, spec.domain.device.completes_in_order()),
+            marker_bytes: spec.transport.shortest_message(),
             arrived: 0,
             met_error: false,
         })
@@ -87,10 +87,10 @@ impl SideQp {
     }
 
     pub(crate) fn post_receive(&mut self, offset: usize, bytes: u32) -> Result<()> {
-        let receive = (self.receives.next_posted, self.incoming.span(offset, bytes));
+        let receive = (self.accounts.receives.next_posted, self.incoming.span(offset, bytes));
         let posted = self.qp.post_receive(&[receive]);
         posted.map_err(|refused| ledger::driver_fault(verbs::Error::from(refused)))?;
-        self.receives.next_posted += 1;
+        self.accounts.receives.next_posted += 1;
         Ok(())
     }
 
@@ -98,10 +98,11 @@ impl SideQp {
     /// only its last request may be signalled.
     pub(crate) fn post(&mut self, work: &[Work<'_>], extended: bool) -> Result<()> {
         let mut batch = SendBatch::new(work, work.len(), &self.outgoing);
-        let (first, end) = (self.sends.posted, self.sends.posted + work.len() as u64);
+        let (first, end) =
+            (self.accounts.sends.posted, self.accounts.sends.posted + work.len() as u64);
         let post = || batch.post(&self.qp, work.len(), ledger::send_id(0, first, end), extended);
         verbs::marked("ibv_post_send", post).map_err(ledger::driver_fault)?;
-        self.sends.posted = end;
+        self.accounts.sends.posted = end;
         Ok(())
     }
 
@@ -117,8 +118,8 @@ impl SideQp {
             0 => Ok(()),
             1 => self.account(&found[0]),
             count => {
-                let sends = self.sends.posted - self.sends.completed;
-                Err(ledger::bad_count(count, 1, sends + self.receives.outstanding()))
+                let sends = self.accounts.sends.posted - self.accounts.sends.completed;
+                Err(ledger::bad_count(count, 1, sends + self.accounts.receives.outstanding()))
             }
         }
     }
@@ -126,12 +127,12 @@ impl SideQp {
     fn account(&mut self, completion: &Completion) -> Result<()> {
         if completion.status() != CompletionStatus::SUCCESS {
             self.met_error = true;
-            return Err(ledger::failed(completion, "a lone message"));
+            return Err(ledger::failed(&self.cq.device, completion, "a lone message"));
         }
         let id = completion.id();
         let accounted = match ledger::is_receive(id) {
-            true => self.receives.complete(id).map(|()| self.arrived += 1),
-            false => self.sends.complete(id).map(drop),
+            true => self.accounts.complete_receive(id).map(|()| self.arrived += 1),
+            false => self.accounts.complete_send(id),
         };
         accounted.map_err(|fault| ledger::unsound(fault, id))
     }
@@ -156,20 +157,20 @@ impl SideQp {
     }
 
     pub(crate) fn has_sent_all(&self) -> bool {
-        self.sends.completed == self.sends.posted
+        self.accounts.sends.completed == self.accounts.sends.posted
     }
 
     pub(crate) fn has_received_all(&self) -> bool {
-        self.receives.outstanding() == 0
+        self.accounts.receives.outstanding() == 0
     }
 
     pub(crate) fn expect_markers(&mut self, count: u32) -> Result<()> {
-        // A marker is empty, but siw refuses a receive with no SGE.
+        // A marker may be empty, but siw refuses a receive with no SGE.
         (0..count).try_for_each(|_| self.post_receive(0, 1))
     }
 
     pub(crate) fn send_marker(&mut self) -> Result<()> {
-        self.send(0)
+        self.send(self.marker_bytes)
     }
 
     /// Whether a marker has come.

@@ -207,7 +207,7 @@ impl PathSearch<'_> {
             return Ok(TrialResult::Passed(chosen));
         }
         let path = &chosen.path;
-        let mut side_qp = SideQp::reliable(&chosen.domain, path.mtu)?;
+        let mut side_qp = SideQp::reliable(&chosen.domain, path.largest_packet())?;
         if let Err(failure) = side_qp.connect(self.supervisor, path, Access::SOURCE)? {
             return Ok(TrialResult::Failed(failure));
         }
@@ -217,10 +217,10 @@ impl PathSearch<'_> {
                 Ok(small) => small,
                 Err(failure) => return Ok(TrialResult::Failed(failure)),
             };
-            let full = match self.exchange(path, &mut side_qp, path.mtu, 2 * WAIT)? {
+            let full = match self.exchange(path, &mut side_qp, path.largest_packet(), 2 * WAIT)? {
                 Ok(full) => full.round_trip,
-                // TCP finds its own packet size.
-                Err(failure) if path.limits.link == Link::Iwarp => {
+                // TCP and SRD find their own packet sizes.
+                Err(failure) if matches!(path.limits.link, Link::Iwarp | Link::Efa) => {
                     return Ok(TrialResult::Failed(failure));
                 }
                 Err(failure) => return Ok(TrialResult::TooLarge(failure)),

@@ -4,10 +4,14 @@ use std::fmt::Display;
 
 use super::accounts::{Fault, is_receive};
 use crate::Failure;
-use crate::verbs::{self, Completion, CompletionStatus};
+use crate::verbs::{self, Completion, CompletionStatus, Device, EfaError};
 
 const BLAME_THE_DRIVER: &str =
     "this is a fault of the device or its driver; rdma-cqprobe can narrow it down";
+
+/// For a path between two EFAs on which nothing crosses.
+pub(crate) const CHECK_SECURITY_GROUP: &str = "check that the instances' security group allows all \
+    traffic to and from itself, inbound and outbound, and that they are in one Availability Zone";
 
 #[cold]
 pub(crate) fn unsound(fault: Fault, id: u64) -> Failure {
@@ -42,11 +46,32 @@ pub(crate) fn bad_count(returned: i32, asked: usize, outstanding: u64) -> Failur
         .remedy(BLAME_THE_DRIVER)
 }
 
-/// An error completion of `what`.
+/// An error completion of `what`, on `device`.
 #[cold]
-pub(crate) fn failed(completion: &Completion, what: &str) -> Failure {
-    let status = completion.status();
-    let remedy = match status {
+pub(crate) fn failed(device: &Device, completion: &Completion, what: &str) -> Failure {
+    let (status, efa_error) = (completion.status(), device.efa_error(completion));
+    let meaning = efa_error.map_or(status.meaning(), EfaError::meaning);
+    let remedy = match efa_error {
+        Some(EfaError::FellSilent | EfaError::NeverAnswered) => CHECK_SECURITY_GROUP,
+        Some(EfaError::Aborted | EfaError::NoSuchQp) => {
+            "see whether the program at the far end has ended, and why"
+        }
+        None if device.is_efa() && status == CompletionStatus::RNR_RETRIES_EXCEEDED => {
+            "raise -r at the far end: this EFA does not wait for a receive"
+        }
+        _ => remedy_for(status),
+    };
+    Failure::broke(format!("{what} failed with {status}: {meaning}"))
+        .evidence(format!(
+            "on QP {}, with vendor error {:#x}",
+            completion.qp_number(),
+            completion.vendor_error()
+        ))
+        .remedy(remedy)
+}
+
+fn remedy_for(status: CompletionStatus) -> &'static str {
+    match status {
         CompletionStatus::RETRIES_EXCEEDED => {
             "check the far end, the cable and the switch; on a congested fabric raise -u"
         }
@@ -59,12 +84,5 @@ pub(crate) fn failed(completion: &Completion, what: &str) -> Failure {
         _ => {
             "see the kernel's log (dmesg) on both ends; with a perftest peer, give both the same flags"
         }
-    };
-    Failure::broke(format!("{what} failed with {status}: {}", status.meaning()))
-        .evidence(format!(
-            "on QP {}, with vendor error {:#x}",
-            completion.qp_number(),
-            completion.vendor_error()
-        ))
-        .remedy(remedy)
+    }
 }

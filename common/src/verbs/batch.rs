@@ -14,13 +14,11 @@ use super::address::AddressHandle;
 use super::call::Error;
 use super::extended_list::{self, PostLists, Request};
 use super::memory::{Memory, Remote};
-use super::qp::{Qp, Srq};
+use super::qp::{PostFn, Qp, Srq};
 use super::work::Work;
 
 const POST_SEND: &str = "ibv_post_send";
 const SIGNALLED: u32 = ibv_send_flags::IBV_SEND_SIGNALED.0;
-
-type PostFn = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32;
 
 /// An array that points into itself, so it is only ever reached through one raw pointer.
 struct Pinned<T>(*mut [T]);
@@ -184,16 +182,12 @@ impl SendBatch {
         qp: &'a Qp,
         extended: bool,
     ) -> Result<BoundBatch<'a>, Error> {
-        // SAFETY: the queue pair is alive, and so is its context.
-        let classic = unsafe { (*(*qp.raw).context).ops.post_send };
         if !qp.admit(self.handle.as_ref()) {
             return Err(refused(POST_SEND, libc::EINVAL));
         }
-        let calls = match (classic, self.post_extended) {
-            (Some(post), _) if !extended => Calls::Classic(post, qp.raw),
-            (_, Some(post)) if extended && qp.has_extended_calls() => {
-                Calls::Extended(post, qp.extended)
-            }
+        let calls = match self.post_extended {
+            _ if !extended => Calls::Classic(qp.post.0, qp.post.1),
+            Some(post) if qp.has_extended_calls() => Calls::Extended(post, qp.extended),
             _ => return Err(refused(POST_SEND, libc::EOPNOTSUPP)),
         };
         let (first, last) = (self.requests.at(0), self.requests.at(count - 1));

@@ -74,7 +74,7 @@ pub struct Cq {
     pub(super) raw: *mut ibv_cq,
     pub(super) poll: PollFn,
     pub(super) channel: Option<Arc<Channel>>,
-    pub(super) _device: Arc<Device>,
+    pub(crate) device: Arc<Device>,
 }
 
 // SAFETY: libibverbs lets any thread use a CQ.
@@ -96,7 +96,7 @@ impl Cq {
         // SAFETY: the context and the channel are open.
         let call = || unsafe { ibv_create_cq(device.raw(), entries, null_mut(), events, 0) };
         let raw = create("ibv_create_cq", format_args!("cqe {depth}"), call)?;
-        Ok(Arc::new(Self { raw, poll, channel: channel.cloned(), _device: device.clone() }))
+        Ok(Arc::new(Self { raw, poll, channel: channel.cloned(), device: device.clone() }))
     }
 
     /// The size that the provider reports.

@@ -7,6 +7,9 @@ use std::sync::Arc;
 use rdma_sys::*;
 
 use super::call::{Error, Result, blank, create, release, status};
+use super::completion::Completion;
+use super::efa::{self, EfaError, SrdLimits};
+use super::transport::Transport;
 
 unsafe extern "C" {
     fn ibv_get_sysfs_path() -> *const c_char;
@@ -75,6 +78,8 @@ impl Listed {
         // SAFETY: the context is open, and `found` is a valid place for the answer.
         let query = || unsafe { ibv_query_device(context.0, &mut found) };
         status("ibv_query_device", format_args!("{name}"), query)?;
+        // SAFETY: the context is open.
+        let srd = unsafe { efa::query(context.0) };
         Ok(Arc::new(Device {
             context,
             name,
@@ -83,7 +88,7 @@ impl Listed {
             guid: u64::from_be(found.node_guid),
             ports: found.phys_port_cnt,
             iwarp: self.fields().transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP,
-            limits: Limits::from(&found),
+            limits: Limits { srd, ..Limits::from(&found) },
         }))
     }
 }
@@ -106,6 +111,8 @@ pub struct Limits {
     pub atomics: bool,
     /// Queue pairs in one multicast group; 0 without multicast.
     pub multicast_qps: u32,
+    /// Only an EFA has them.
+    pub(crate) srd: Option<SrdLimits>,
 }
 
 impl From<&ibv_device_attr> for Limits {
@@ -126,6 +133,7 @@ impl From<&ibv_device_attr> for Limits {
             reads_served: count(found.max_qp_rd_atom),
             atomics: found.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
             multicast_qps: when(found.max_mcast_grp, found.max_mcast_qp_attach),
+            srd: None,
         }
     }
 }
@@ -158,6 +166,26 @@ pub struct Device {
 impl Device {
     pub(super) fn raw(&self) -> *mut ibv_context {
         self.context.0
+    }
+
+    pub(crate) fn is_efa(&self) -> bool {
+        self.limits.srd.is_some()
+    }
+
+    /// RC, or SRD on a device that has that instead. It carries the messages that serve a test.
+    pub fn reliable_transport(&self) -> Transport {
+        if self.is_efa() { Transport::Srd } else { Transport::Rc }
+    }
+
+    /// Whether a queue's work completes in the order of its posting, so that one completion can
+    /// stand for the sends before it. EFA promises that on neither of its transports.
+    pub(crate) fn completes_in_order(&self) -> bool {
+        !self.is_efa()
+    }
+
+    /// What the vendor error of a failed completion means, where that says more than its status.
+    pub(crate) fn efa_error(&self, completion: &Completion) -> Option<EfaError> {
+        EfaError::of(completion.vendor_error()).filter(|_| self.is_efa())
     }
 }
 

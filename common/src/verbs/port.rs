@@ -36,6 +36,8 @@ pub enum Link {
     InfiniBand,
     Roce,
     Iwarp,
+    /// AWS's Elastic Fabric Adapter.
+    Efa,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,15 +47,17 @@ pub enum GidKind {
     RoceV2,
     /// Not a real GID: iWARP goes by IP address.
     Iwarp,
+    Efa,
 }
 
 crate::text::names!(PortState { Down = "down", Init = "init", Armed = "armed", Active = "active" });
-crate::text::names!(Link { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp" });
+crate::text::names!(Link { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp", Efa = "efa" });
 crate::text::names!(GidKind {
     InfiniBand = "ib",
     RoceV1 = "roce-v1",
     RoceV2 = "roce-v2",
-    Iwarp = "iwarp"
+    Iwarp = "iwarp",
+    Efa = "efa"
 });
 
 #[derive(Clone, Debug)]
@@ -159,6 +163,7 @@ impl Device {
         let (found, speed_ex) = unsafe { (wide.known, wide.words[ACTIVE_SPEED_EX_WORD]) };
         let link = match found.link_layer {
             _ if self.iwarp => Link::Iwarp,
+            _ if self.is_efa() => Link::Efa,
             LINK_LAYER_ETHERNET => Link::Roce,
             _ => Link::InfiniBand,
         };
@@ -176,7 +181,7 @@ impl Device {
             max_mtu: mtu_bytes(found.max_mtu),
             lid: found.lid,
             max_message: found.max_msg_sz,
-            needs_grh: link == Link::Roce || found.flags & GRH_REQUIRED != 0,
+            needs_grh: matches!(link, Link::Roce | Link::Efa) || found.flags & GRH_REQUIRED != 0,
             pkeys: found.pkey_tbl_len,
             gid_slots: found.gid_tbl_len.clamp(0, 1 << 16) as usize,
         })
@@ -203,6 +208,7 @@ impl Device {
     fn gid(&self, entry: &ibv_gid_entry) -> Gid {
         let kind = match entry.gid_type {
             _ if self.iwarp => GidKind::Iwarp,
+            _ if self.is_efa() => GidKind::Efa,
             1 => GidKind::RoceV1,
             2 => GidKind::RoceV2,
             _ => GidKind::InfiniBand,

@@ -72,7 +72,7 @@ impl ExtendedCq {
             wanted.wc_flags = FIELDS.into();
             let call = || create_ex(device.raw(), &mut wanted);
             let raw = create(VERB, format_args!("cqe {depth}"), call)?.cast();
-            Ok(Self(Arc::new(Cq { raw, poll, channel: None, _device: device.clone() })))
+            Ok(Self(Arc::new(Cq { raw, poll, channel: None, device: device.clone() })))
         }
     }
 

@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::ptr::null_mut;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rdma_sys::*;
@@ -15,6 +16,7 @@ use super::address::AddressHandle;
 use super::call::{Error, Result, blank, create, release, status};
 use super::cq::Cq;
 use super::device::Domain;
+use super::efa::{self, Destination};
 use super::transport::{Op, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +106,7 @@ impl QpSpec {
             Transport::Rc => ibv_qp_type::IBV_QPT_RC,
             Transport::Uc => ibv_qp_type::IBV_QPT_UC,
             Transport::Ud => ibv_qp_type::IBV_QPT_UD,
+            Transport::Srd => ibv_qp_type::IBV_QPT_DRIVER,
         };
         wanted.sq_sig_all = self.signals_all.into();
         wanted.pd = self.domain.raw;
@@ -113,11 +116,43 @@ impl QpSpec {
             .0;
         wanted
     }
+
+    /// Makes the queue pair of its own `attributes`, and gives its extended form if that was asked for.
+    fn create(
+        &self,
+        attributes: &mut ibv_qp_init_attr_ex,
+    ) -> Result<(*mut ibv_qp, *mut ibv_qp_ex)> {
+        let (place, context) = (std::ptr::from_mut(attributes), self.domain.device.raw());
+        let (transport, capacity) = (self.transport, self.capacity);
+        // SAFETY: everything that the attributes point at is alive, and the extended struct
+        // begins with the plain one.
+        unsafe {
+            if self.extended_ops == 0 {
+                let call = || ibv_create_qp(self.domain.raw, place.cast());
+                let raw = create("ibv_create_qp", format_args!("{transport}, {capacity}"), call)?;
+                return Ok((raw, null_mut()));
+            }
+            let verb = "ibv_create_qp_ex";
+            let create_ex = extended_op!(context, create_qp_ex);
+            let create_ex = create_ex.ok_or(Error { verb, errno: libc::EOPNOTSUPP })?;
+            let call = || create_ex(context, place);
+            let raw = create(verb, format_args!("{transport}, {capacity}"), call)?;
+            Ok((raw, ibv_qp_to_qp_ex(raw)))
+        }
+    }
 }
+
+pub(super) type PostFn =
+    unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32;
 
 pub struct Qp {
     pub(super) raw: *mut ibv_qp,
-    /// Null unless the `ibv_wr_*` calls were asked for.
+    /// What posts a list of requests, and its first argument: `ibv_post_send` and `raw`, or their
+    /// stand-ins for SRD.
+    pub(super) post: (PostFn, *mut ibv_qp),
+    /// `post` points into it, which a `Box` would not allow. It is never cloned.
+    pub(super) destination: Option<Rc<Destination>>,
+    /// Null unless the `ibv_wr_*` calls were asked for, and a caller may use them itself.
     pub(super) extended: *mut ibv_qp_ex,
     pub(super) transport: Transport,
     granted: Capacity,
@@ -128,7 +163,7 @@ pub struct Qp {
     /// What `admit` last accepted: an address handle, or null for none.
     admitted: Cell<Option<*mut ibv_ah>>,
     /// It keeps the domain and the other queues alive.
-    spec: Box<QpSpec>,
+    pub(super) spec: Box<QpSpec>,
 }
 
 // SAFETY: a queue pair may move between threads. One in a thread domain never leaves its `QpSet`.
@@ -136,29 +171,33 @@ unsafe impl Send for Qp {}
 
 impl Qp {
     pub fn new(spec: &QpSpec) -> Result<Self> {
-        let mut wanted = spec.attributes();
-        let (place, context) = (&raw mut wanted, spec.domain.device.raw());
+        let (mut wanted, device) = (spec.attributes(), &spec.domain.device);
         let (transport, capacity) = (spec.transport, spec.capacity);
-        // SAFETY: everything that the attributes point at is alive, and the extended struct
-        // begins with the plain one.
-        let (raw, extended) = unsafe {
-            if spec.extended_ops == 0 {
-                let call = || ibv_create_qp(spec.domain.raw, place.cast());
-                (
-                    create("ibv_create_qp", format_args!("{transport}, {capacity}"), call)?,
-                    null_mut(),
-                )
-            } else {
-                let verb = "ibv_create_qp_ex";
-                let create_ex = extended_op!(context, create_qp_ex);
-                let create_ex = create_ex.ok_or(Error { verb, errno: libc::EOPNOTSUPP })?;
-                let call = || create_ex(context, place);
-                let raw = create(verb, format_args!("{transport}, {capacity}"), call)?;
-                (raw, ibv_qp_to_qp_ex(raw))
+        // SAFETY: the context is open.
+        let post_send = unsafe { (*device.raw()).ops.post_send };
+        let post_send =
+            post_send.ok_or(Error { verb: "ibv_post_send", errno: libc::EOPNOTSUPP })?;
+        let (raw, extended, destination) = match transport {
+            // SAFETY: everything that the attributes point at is alive.
+            Transport::Srd => unsafe {
+                let (context, srd) = (device.raw(), device.limits.srd);
+                let (raw, destination) =
+                    efa::create_qp(context, srd, &mut wanted, format_args!("SRD, {capacity}"))?;
+                (raw, null_mut(), Some(destination))
+            },
+            Transport::Rc | Transport::Uc | Transport::Ud => {
+                let (raw, extended) = spec.create(&mut wanted)?;
+                (raw, extended, None)
             }
+        };
+        let post: (PostFn, _) = match destination.as_deref() {
+            Some(to) => (efa::post_list, std::ptr::from_ref(to).cast_mut().cast()),
+            None => (post_send, raw),
         };
         Ok(Self {
             raw,
+            post,
+            destination,
             extended,
             transport,
             granted: wanted.cap.into(),

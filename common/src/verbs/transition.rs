@@ -5,7 +5,7 @@ use rdma_sys::*;
 
 use super::call::{Result, blank, status};
 use super::port::{mtu_bytes, mtu_code};
-use super::{Access, Capacity, QKEY, Qp, Route, Transport};
+use super::{Access, AddressHandle, Capacity, QKEY, Qp, Route, Transport};
 
 /// RC's retry counts and timers, in verbs' own codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +86,10 @@ pub(super) fn entering(state: ibv_qp_state::Type) -> ibv_qp_attr {
 impl Qp {
     /// Takes a new queue pair to RTS. UD ignores `peer_qp` and the route's destination.
     pub(crate) fn connect(&self, how: &Connection, peer_qp: u32) -> Result<()> {
+        if let Some(destination) = &self.destination {
+            let handle = AddressHandle::new(&self.spec.domain, &how.route)?;
+            destination.peer.get_or_init(|| (handle, peer_qp));
+        }
         self.initialise(how)?;
         self.ready_to_receive(how, peer_qp)?;
         self.ready_to_send(how)
@@ -96,7 +100,7 @@ impl Qp {
         (to.pkey_index, to.port_num) = (how.pkey_index, how.route.port);
         (to.qkey, to.qp_access_flags) = (QKEY, how.access.remote_bits());
         let own = match self.transport {
-            Transport::Ud => Mask::IBV_QP_QKEY,
+            Transport::Ud | Transport::Srd => Mask::IBV_QP_QKEY,
             Transport::Rc | Transport::Uc => Mask::IBV_QP_ACCESS_FLAGS,
         };
         self.modify(to, own | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT)
@@ -110,7 +114,7 @@ impl Qp {
         let path =
             Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
         let mask = match self.transport {
-            Transport::Ud => Mask(0),
+            Transport::Ud | Transport::Srd => Mask(0),
             Transport::Uc => path,
             Transport::Rc => path | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
         };
@@ -123,9 +127,11 @@ impl Qp {
         let Retries { timeout, count, rnr_count, .. } = how.retries;
         (to.timeout, to.retry_cnt, to.rnr_retry) = (timeout, count, rnr_count);
         let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+        let srd = self.spec.domain.device.limits.srd;
         let mask = match self.transport {
             Transport::Rc => retries | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
-            Transport::Uc | Transport::Ud => Mask(0),
+            Transport::Srd if srd.is_some_and(|srd| srd.retries_rnr) => Mask::IBV_QP_RNR_RETRY,
+            Transport::Uc | Transport::Ud | Transport::Srd => Mask(0),
         };
         self.modify(to, mask | Mask::IBV_QP_SQ_PSN)
     }
@@ -151,7 +157,10 @@ impl Qp {
     pub fn query(&self) -> Result<Queried> {
         // SAFETY: plain C structs.
         let (mut found, mut made): (ibv_qp_attr, ibv_qp_init_attr) = unsafe { (blank(), blank()) };
-        let mask = Mask::IBV_QP_STATE | Mask::IBV_QP_CAP | Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU;
+        // EFA refuses to be asked for a path, which none of its queue pairs has.
+        let path = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU;
+        let path = if self.spec.domain.device.is_efa() { Mask(0) } else { path };
+        let mask = Mask::IBV_QP_STATE | Mask::IBV_QP_CAP | path;
         // SAFETY: the queue pair is alive, and both structs are valid places for the answer.
         let call = || unsafe { ibv_query_qp(self.raw, &mut found, mask.0 as i32, &mut made) };
         status("ibv_query_qp", format_args!("QP {}", self.number()), call)?;

@@ -39,28 +39,28 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
+    /// EFA's. To its caller such a queue pair is connected, since it addresses each message itself.
+    Srd,
 }
 
-crate::text::names!(Transport { Rc = "RC", Uc = "UC", Ud = "UD" });
+crate::text::names!(Transport { Rc = "RC", Uc = "UC", Ud = "UD", Srd = "SRD" });
 
 impl Transport {
-    pub(crate) const ALL: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
-
-    /// The transport of the queue pairs that serve a test and are not its subject.
-    pub(crate) const SERVICE: Self = Self::Rc;
+    pub(crate) const ALL: [Self; 4] = [Self::Rc, Self::Uc, Self::Ud, Self::Srd];
 
     pub(crate) fn supports(self, op: Op) -> bool {
         match self {
             Self::Rc => true,
             Self::Uc => op.carries_payload(),
             Self::Ud => op == Op::Send,
+            Self::Srd => !op.is_atomic(),
         }
     }
 
     /// Whether a send's completion shows that the message arrived.
     pub(crate) fn is_reliable(self) -> bool {
         match self {
-            Self::Rc => true,
+            Self::Rc | Self::Srd => true,
             Self::Uc | Self::Ud => false,
         }
     }
@@ -69,14 +69,14 @@ impl Transport {
     pub(crate) fn is_ordered(self) -> bool {
         match self {
             Self::Rc | Self::Uc => true,
-            Self::Ud => false,
+            Self::Ud | Self::Srd => false,
         }
     }
 
-    /// Whether each message names its destination, as against the queue pair having one.
+    /// Whether each request must name its destination, as against the queue pair having one.
     pub(crate) fn is_addressed(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Srd => false,
             Self::Ud => true,
         }
     }
@@ -84,7 +84,7 @@ impl Transport {
     /// Whether a message must fit in one packet.
     pub(crate) fn is_limited_to_mtu(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Srd => false,
             Self::Ud => true,
         }
     }
@@ -93,7 +93,31 @@ impl Transport {
     pub(crate) fn has_retry_settings(self) -> bool {
         match self {
             Self::Rc => true,
-            Self::Uc | Self::Ud => false,
+            Self::Uc | Self::Ud | Self::Srd => false,
+        }
+    }
+
+    /// Whether a queue pair has its own limit on outstanding reads and atomics.
+    pub(crate) fn limits_reads(self) -> bool {
+        match self {
+            Self::Rc => true,
+            Self::Uc | Self::Ud | Self::Srd => false,
+        }
+    }
+
+    /// Whether its requests always go through the `ibv_wr_*` calls.
+    pub(crate) fn has_only_extended_calls(self) -> bool {
+        match self {
+            Self::Rc | Self::Uc | Self::Ud => false,
+            Self::Srd => true,
+        }
+    }
+
+    /// The bytes of a message that need carry none. Nothing promises that SRD takes an empty one.
+    pub(crate) fn shortest_message(self) -> u32 {
+        match self {
+            Self::Rc | Self::Uc | Self::Ud => 0,
+            Self::Srd => 1,
         }
     }
 
@@ -101,13 +125,13 @@ impl Transport {
     pub(crate) fn connects_through_cm(self) -> bool {
         match self {
             Self::Rc => true,
-            Self::Uc | Self::Ud => false,
+            Self::Uc | Self::Ud | Self::Srd => false,
         }
     }
 
     pub(crate) fn has_multicast(self) -> bool {
         match self {
-            Self::Rc | Self::Uc => false,
+            Self::Rc | Self::Uc | Self::Srd => false,
             Self::Ud => true,
         }
     }
@@ -115,7 +139,7 @@ impl Transport {
     /// The bytes before the payload in a receive buffer.
     pub(crate) fn receive_header(self) -> u32 {
         match self {
-            Self::Rc | Self::Uc => 0,
+            Self::Rc | Self::Uc | Self::Srd => 0,
             Self::Ud => UD_HEADER,
         }
     }

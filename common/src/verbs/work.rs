@@ -228,7 +228,7 @@ impl Qp {
         };
         let mut list: Vec<_> = work.iter().map(request).collect();
         // SAFETY: the list and its spans outlive the call, and a `Span` is an `ibv_sge`.
-        let post = |first, bad: &mut _| unsafe { ibv_post_send(self.raw, first, bad) };
+        let post = |first, bad: &mut _| unsafe { (self.post.0)(self.post.1, first, bad) };
         post_list(
             "ibv_post_send",
             &mut list,

@@ -176,6 +176,9 @@ fn gid(port: &Port) -> Answer {
         (Link::Roce, Some(gid), _) if link_local(gid.ip()) => {
             (Note, format!("only {gid}, which no router forwards; give the netdev an IP address"))
         }
+        (Link::Efa, Some(gid), _) => {
+            (Pass, format!("{gid}; the security group cannot be seen from here"))
+        }
         (_, Some(gid), _) => (Pass, gid.to_string()),
     }
 }
@@ -186,6 +189,7 @@ fn mtu(port: &Port) -> Answer {
     match (port.attributes.link, port.limiting_netdev()) {
         _ if port.attributes.state != PortState::Active => (Skip, "the port is not active".into()),
         (Link::Iwarp, _) => (Skip, "iWARP leaves the packet size to TCP".into()),
+        (Link::Efa, _) => (Skip, "EFA sets its own packet size".into()),
         (Link::InfiniBand, _) if mtu < most => (Note, format!("{short}; see the switch's setting")),
         (Link::InfiniBand, _) => (Pass, format!("the port's MTU is {mtu}")),
         (Link::Roce, None) => {

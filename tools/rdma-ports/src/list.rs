@@ -15,7 +15,7 @@ pub(crate) const PORT_DEFAULTS: [&str; 9] =
 pub(crate) const PORT_COLUMNS: [Column; 19] = [
     DEVICE,
     Column::text("state", 0, "active, armed, init or down"),
-    Column::text("link", 0, "infiniband, roce or iwarp"),
+    Column::text("link", 0, "infiniband, roce, iwarp or efa"),
     Column::number("gbps", 0, "the link's data rate, in 10^9 bits a second"),
     Column::number("mtu", 0, "the port's active MTU"),
     NETDEV,
@@ -39,7 +39,7 @@ pub(crate) const GID_DEFAULTS: [&str; 5] = ["device", "gid_index", "type", "netd
 pub(crate) const GID_COLUMNS: [Column; 6] = [
     DEVICE,
     Column::number("gid_index", 0, "the GID's place in the port's table"),
-    Column::text("type", 0, "ib, roce-v1, roce-v2 or iwarp"),
+    Column::text("type", 0, "ib, roce-v1, roce-v2, iwarp or efa"),
     NETDEV,
     Column::text("address", 0, "the GID, as an IP address"),
     HOST,

@@ -130,7 +130,7 @@ options! {
             .excludes(&[Opt::Reversed]);
     /// the far end transmits
     Reversed reversed: bool = switch, named("reversed").sent();
-    /// RC, UC or UD, as far as the operation allows (default RC)
+    /// RC, UC, UD or SRD, as far as the operation allows (default RC; on EFA, SRD)
     Connection connection: Option<Transport> = from_text,
         named("connection").short('c').value("transport").sent();
     /// fetch-add or compare-swap (default fetch-add)

@@ -197,6 +197,7 @@ fn message_bytes(tool: Tool, given: &Given) -> Option<f64> {
         _ if given.has(Opt::All) => None,
         Some(size) => size.parse().ok(),
         None if transport(given).is_limited_to_mtu() => None,
+        None if transport(given) == Transport::Srd && tool.op == Op::Send => None,
         None => Some(if tool.has_sizes() { 65536.0 } else { 8.0 }),
     }
 }

@@ -69,7 +69,7 @@ fn complaint(need: Need) -> String {
         Need::Client => "has no effect here: only the client chooses for the far end",
         Need::ChoosesBursts => "has no effect on a server; give it to the client",
         Need::Receives => "needs receives, which a WRITE uses only with --imm or --verify",
-        Need::RetrySettings => "needs -c RC, since only RC retries",
+        Need::RetrySettings => "needs -c RC, since only RC has settings for its retries",
         Need::CmTransport => "needs -c RC",
         Need::MulticastTransport => "needs -c UD and one queue pair",
         Need::Multicast => "needs --mcg",

@@ -28,6 +28,7 @@ pub(super) fn to_spec(command: &Command) -> Result<Arc<TestSpec>> {
         op: options.atomic_type.unwrap_or(tool.op),
         is_latency: tool.is_latency(),
         transport: options.connection.unwrap_or(Transport::Rc),
+        names_transport: options.connection.is_some(),
         direction: direction(options),
         length: length(options, &sizes),
         sizes,

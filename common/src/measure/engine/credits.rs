@@ -9,7 +9,7 @@ use super::receiver::Receiver;
 use super::sender::Sender;
 use crate::Result;
 use crate::ledger::{
-    ReceiveAccount, SendAccount, failed, is_receive, post_refused, send_id, unsound,
+    QpAccounts, ReceiveAccount, failed, is_receive, post_refused, send_id, unsound,
 };
 use crate::verbs::{Completion, CompletionStatus, Memory, Op, ReceiveList, SendBatch, Work};
 
@@ -21,8 +21,7 @@ pub(super) struct Credits {
     /// A ring of slots to send from, and then one to receive into.
     memory: Arc<Memory>,
     depth: u64,
-    sent: SendAccount,
-    received: ReceiveAccount,
+    accounts: QpAccounts,
 }
 
 impl Credits {
@@ -33,10 +32,9 @@ impl Credits {
             receive: ReceiveList::new(memory, &[0], BYTES),
             memory: memory.clone(),
             depth: depth.into(),
-            sent: SendAccount::default(),
-            received: ReceiveAccount::new(0),
+            accounts: QpAccounts::new(depth, queues.cq.device.completes_in_order()),
         };
-        (0..depth).try_for_each(|_| credits.post_receive(queues))?;
+        credits.refill(queues)?;
         Ok(credits)
     }
 
@@ -44,34 +42,46 @@ impl Credits {
         (self.depth + ReceiveAccount::count(id) % self.depth) as usize * BYTES as usize
     }
 
-    fn post_receive(&mut self, queues: &CreditQueues) -> Result<()> {
-        let id = self.received.next_posted;
-        self.receive.set_id(0, id);
-        self.receive.set_local(0, self.receive_slot(id));
-        let posted = self.receive.post(&queues.qp, None, 1);
-        posted.map_err(|error| post_refused(error, self.received.outstanding(), self.depth))?;
-        self.received.next_posted += 1;
+    fn refill(&mut self, queues: &CreditQueues) -> Result<()> {
+        while self.accounts.receives.outstanding() < self.depth {
+            self.post_receive(queues)?;
+        }
         Ok(())
     }
 
-    /// Announces the receiver's new room, as peer as there is room to.
+    fn post_receive(&mut self, queues: &CreditQueues) -> Result<()> {
+        let id = self.accounts.receives.next_posted;
+        self.receive.set_id(0, id);
+        self.receive.set_local(0, self.receive_slot(id));
+        let posted = self.receive.post(&queues.qp, None, 1);
+        posted.map_err(|error| {
+            post_refused(error, self.accounts.receives.outstanding(), self.depth)
+        })?;
+        self.accounts.receives.next_posted += 1;
+        Ok(())
+    }
+
+    /// Announces the receiver's new room, as far as there is room to.
     pub(super) fn announce(
         &mut self,
         queues: &CreditQueues,
         receiver: &mut Receiver,
     ) -> Result<()> {
-        while self.sent.posted - self.sent.completed < self.depth {
+        while self.accounts.sends.posted - self.accounts.sends.completed < self.depth {
             let Some(queue) = receiver.unannounced.as_mut().and_then(Vec::pop) else { break };
             let receives = ReceiveAccount::count(receiver.accounts[usize::from(queue)].next_posted);
-            let (number, slot) =
-                (self.sent.posted, (self.sent.posted % self.depth) as usize * BYTES as usize);
+            let (number, slot) = (
+                self.accounts.sends.posted,
+                (self.accounts.sends.posted % self.depth) as usize * BYTES as usize,
+            );
             self.memory
                 .write(slot, &(u128::from(queue) << 64 | u128::from(receives)).to_be_bytes());
             self.send.set_local(0, slot);
             let posted = self.send.post(&queues.qp, 1, send_id(0, number, number + 1), false);
-            posted
-                .map_err(|error| post_refused(error, number - self.sent.completed, self.depth))?;
-            self.sent.posted += 1;
+            posted.map_err(|error| {
+                post_refused(error, number - self.accounts.sends.completed, self.depth)
+            })?;
+            self.accounts.sends.posted += 1;
         }
         Ok(())
     }
@@ -84,18 +94,18 @@ impl Credits {
     ) -> Result<()> {
         let id = completion.id();
         if completion.status() != CompletionStatus::SUCCESS {
-            return Err(failed(completion, "a credit"));
+            return Err(failed(&queues.cq.device, completion, "a credit"));
         }
         if !is_receive(id) {
-            return self.sent.complete(id).map(drop).map_err(|fault| unsound(fault, id));
+            return self.accounts.complete_send(id).map_err(|fault| unsound(fault, id));
         }
-        self.received.complete(id).map_err(|fault| unsound(fault, id))?;
+        self.accounts.complete_receive(id).map_err(|fault| unsound(fault, id))?;
         let mut bytes = [0; BYTES as usize];
         self.memory.read(self.receive_slot(id), &mut bytes);
         let credit = u128::from_be_bytes(bytes);
         if let Some(sender) = sender {
             sender.credit((credit >> 64) as usize, credit as u64);
         }
-        self.post_receive(queues)
+        self.refill(queues)
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn first_error(lane: &Lane, seen: &[Completion], done: u64) -> Failur
     }
     let completion = real.as_ref().unwrap_or(&seen[0]);
     let what = if ledger::is_receive(completion.id()) { "a receive" } else { "a message" };
-    ledger::failed(completion, what).evidence(match done {
+    ledger::failed(lane.device(), completion, what).evidence(match done {
         0 => "it was the first message, or among the first: none had completed".to_owned(),
         _ => format!("it came after {done} messages had completed"),
     })
@@ -63,5 +63,15 @@ pub(super) fn poll_once_more(lane: &Lane, room: &mut [Completion], was_asleep: b
         _ => format!("{found} completions"),
     };
     let finding = format!("it was {call}; one more poll found {finding}");
-    LastPoll { finding, has_lost_an_event: was_asleep && found > 0 }
+    let remedy = match found {
+        0 if lane.device().is_efa() => Some(format!(
+            "if nothing crosses any more, {}; otherwise suspect the device or its driver",
+            ledger::CHECK_SECURITY_GROUP
+        )),
+        1.. if was_asleep => {
+            Some("the driver lost an event: leave -e out; rdma-cqprobe tests its events".into())
+        }
+        _ => None,
+    };
+    LastPoll { finding, remedy }
 }

@@ -15,8 +15,10 @@ use crate::connect::{Buffers, create};
 use crate::control::Side;
 use crate::host::Port;
 use crate::measure::spec::{LaneLayout, Layout, Plan, QpLayout};
-use crate::verbs::{Access, AddressHandle, Capacity, Channel, Cq, Domain, Memory, MemoryKind};
-use crate::verbs::{Qp, QpSet, QpSpec, Remote, Srq, Transport};
+use crate::verbs::{
+    Access, AddressHandle, Capacity, Channel, Cq, Device, Domain, Memory, MemoryKind,
+};
+use crate::verbs::{Qp, QpSet, QpSpec, Remote, Srq};
 use crate::{Failure, Result, os};
 
 /// What the peer's matching lane offers.
@@ -67,6 +69,10 @@ pub(crate) struct Lane {
 impl Lane {
     pub(crate) fn buffers(&self) -> impl Iterator<Item = &Arc<Memory>> {
         self.source.iter().chain(&self.target)
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        &self.cqs[0].device
     }
 
     /// Where the peer may reach. A buffer that takes only receives is none of its business.
@@ -197,7 +203,8 @@ impl Builder<'_> {
     fn credits(&self, depth: u32, channel: Option<&Arc<Channel>>) -> Result<CreditQueues> {
         let cq = create::cq(&self.domain.device, 2 * depth, channel)?;
         let capacity = Capacity { sends: depth, receives: depth, send_sges: 1, inline: 0 };
-        let qp = create::qp(&QpSpec::new(self.domain, Transport::SERVICE, capacity, &cq))?;
+        let transport = self.domain.device.reliable_transport();
+        let qp = create::qp(&QpSpec::new(self.domain, transport, capacity, &cq))?;
         let (bytes, need) =
             ((2 * depth * CreditQueues::MESSAGE) as usize, self.layout.buffer_bytes());
         let memory =

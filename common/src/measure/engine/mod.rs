@@ -9,6 +9,7 @@
 //! Each kind of loop has a general form, and a fast one for the common case, which hands anything
 //! unusual back. `scripts/bench instructions` shows what a change costs.
 
+mod arrival_check;
 mod bandwidth;
 mod bandwidth_fast;
 mod burst_status;

@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
+use super::arrival_check::ArrivalCheck;
 use super::lane::Lane;
-use crate::ledger::{Fault, ReceiveAccount, SharedSlots, post_refused, queue_of, unsound};
+use crate::ledger::{
+    AnyOrder, Fault, ReceiveAccount, SharedSlots, post_refused, queue_of, unsound,
+};
 use crate::measure::spec::{Amount, Burst, Plan, Spacing};
-use crate::pattern::{Pattern, wrong_data};
 use crate::verbs::{Completion, CompletionStatus, Memory, Op, ReceiveList};
 use crate::{Failure, Result};
 
@@ -23,6 +25,8 @@ pub(super) struct Receiver {
     /// One for each receiving queue pair, or one for their shared queue.
     pub(super) accounts: Box<[ReceiveAccount]>,
     shared: Option<SharedSlots>,
+    /// One for each account, if the device completes in any order.
+    any_order: Vec<AnyOrder>,
     depth: u64,
     /// The completions after which a queue is refilled.
     refill_after: u64,
@@ -37,7 +41,7 @@ pub(super) struct Receiver {
     lead: usize,
     /// The slots that receives go round, when each needs one of its own.
     slots: Option<usize>,
-    check: Option<Check>,
+    check: Option<ArrivalCheck>,
     /// Whether a completion needs no more than counting.
     plain: bool,
     may_lose: bool,
@@ -49,16 +53,6 @@ pub(super) struct Receiver {
     pub(super) label: u32,
 }
 
-/// What verifying needs to know each message's pattern.
-struct Check {
-    size: u32,
-    header: usize,
-    immediate: bool,
-    stream: u32,
-    /// For each receiving queue pair: its number, its stream, and its next message.
-    queues: Vec<(u32, u32, u32)>,
-}
-
 impl Receiver {
     pub(super) fn new(plan: &Plan, lane: &Lane, target: &Arc<Memory>, depth: u32) -> Self {
         let first_qp = if plan.spec.multicast.is_some() { lane.layout.connected } else { 0 };
@@ -67,22 +61,17 @@ impl Receiver {
         // Receives outlive a burst, so each has room for the largest size.
         let slot_bytes = plan.slot_bytes();
         let slots = lane.layout.target_bytes / slot_bytes;
-        let check = plan.spec.verify.then(|| {
-            let stream = |index| if plan.spec.multicast.is_some() { 0 } else { index };
-            let mut queues: Vec<_> =
-                (0..).zip(qps).map(|(index, qp)| (qp.number(), stream(index), 0)).collect();
-            queues.sort_by_key(|queue| queue.0);
-            Check {
-                size: 0,
-                header: plan.header() as usize,
-                immediate: plan.immediate,
-                stream: lane.streams.1,
-                queues,
-            }
-        });
+        let check = plan.spec.verify.then(|| ArrivalCheck::new(plan, lane, qps, depth));
+        let accounts: Box<[_]> = (0..queues).map(ReceiveAccount::new).collect();
+        let mut any_order = Vec::new();
+        if !lane.device().completes_in_order() {
+            let has_ring = plan.spec.verify && plan.spec.op == Op::Send;
+            let order = |of: &ReceiveAccount| AnyOrder::new(of.next_done, depth.into(), has_ring);
+            any_order.extend(accounts.iter().map(order));
+        }
         Self {
             lists: Vec::new(),
-            accounts: (0..queues).map(ReceiveAccount::new).collect(),
+            accounts,
             shared: lane.srq.as_ref().map(|_| SharedSlots::new(depth)),
             depth: depth.into(),
             // Each refill is one credit, and only so many may be on their way.
@@ -95,7 +84,11 @@ impl Receiver {
             slot_bytes,
             lead: plan.lead(),
             slots: (plan.spec.verify || plan.spec.buffers.spread.is_some()).then_some(slots),
-            plain: lane.srq.is_none() && check.is_none() && !plan.numbers_by_immediate(),
+            plain: lane.srq.is_none()
+                && check.is_none()
+                && any_order.is_empty()
+                && !plan.numbers_by_immediate(),
+            any_order,
             check,
             may_lose: plan.spec.may_lose_messages(),
             length: 0,
@@ -108,7 +101,7 @@ impl Receiver {
     pub(super) fn prepare(&mut self, plan: &Plan, lane: &Lane, burst: &Burst) -> Result<()> {
         let senders = if self.shared.is_some() { lane.layout.connected as u64 } else { 1 };
         let each = match burst.amount {
-            Amount::Count(count) if !plan.spec.may_lose_messages() => {
+            Amount::Count(count) if !self.may_lose && self.any_order.is_empty() => {
                 (count * senders).min(ENDLESS)
             }
             _ => ENDLESS,
@@ -259,6 +252,9 @@ impl Receiver {
     fn account(&mut self, id: u64) -> Result<()> {
         let queue = queue_of(id);
         let account = self.accounts.get_mut(queue).ok_or_else(|| unsound(Fault::Unknown, id))?;
+        if let Some(order) = self.any_order.get_mut(queue) {
+            return order.note(id, account.next_posted).map_err(|fault| unsound(fault, id));
+        }
         account.complete(id).map_err(|fault| unsound(fault, id))?;
         if account.next_done == account.refill_at {
             self.due.push(queue as u16);
@@ -274,9 +270,12 @@ impl Receiver {
         }
         self.account(id)?;
         match completion.bytes() {
-            length if length == self.length => self.arrived += 1,
+            length if length == self.length => {
+                self.arrived += 1;
+                self.verify(completion, id, own_slot)?;
+            }
             // A message of the last size, which had been given up as lost.
-            _ if self.may_lose => return Ok(()),
+            _ if self.may_lose => {}
             length => {
                 let cause =
                     format!("a message of {length} bytes arrived where {} were due", self.length);
@@ -284,35 +283,42 @@ impl Receiver {
                     .remedy("with a perftest peer, give both ends the same -s"));
             }
         }
-        // A WRITE goes to the slot that its sender chose, whichever receive announces it.
-        let slot = match own_slot {
-            Some(slot) if self.lists[0].has_buffers => slot,
-            _ => self.ordered_slot(queue_of(id), id),
-        };
-        self.verify(completion, slot)
+        self.free_in_any_order(queue_of(id));
+        Ok(())
     }
 
-    fn verify(&mut self, completion: &Completion, slot: usize) -> Result<()> {
+    /// Frees the receives of `queue` that now count as done, if they complete in any order.
+    fn free_in_any_order(&mut self, queue: usize) {
+        let Some(mut done) = self.any_order.get(queue).map(AnyOrder::done) else { return };
+        let account = &mut self.accounts[queue];
+        // Each new receive lets the sender write to one more slot, which must have been checked.
+        let gapless = self.check.as_ref().and_then(|check| check.gapless(queue));
+        if let (Some(gapless), false) = (gapless, self.lists[0].has_buffers) {
+            done -= ReceiveAccount::count(done).saturating_sub(gapless);
+        }
+        if account.next_done < account.refill_at && account.refill_at <= done {
+            self.due.push(queue as u16);
+        }
+        account.next_done = done;
+    }
+
+    /// `id` is the receive's place in its queue, and `own_slot` its slot in a shared one.
+    fn verify(&mut self, completion: &Completion, id: u64, own_slot: Option<usize>) -> Result<()> {
         let Some(check) = &mut self.check else {
             if self.may_lose {
                 self.label = completion.immediate().unwrap_or(0);
             }
             return Ok(());
         };
-        let found = check.queues.binary_search_by_key(&completion.qp_number(), |queue| queue.0);
-        let (_, stream, next) =
-            &mut check.queues[found.map_err(|_| unsound(Fault::Unknown, completion.id()))?];
-        self.label = match completion.immediate() {
-            _ if !check.immediate => *next,
-            Some(label) if self.may_lose || label == *next => label,
-            other => {
-                return Err(wrong_data(format!(
-                    "message {next} came with the immediate data {other:?}"
-                )));
-            }
+        let arrival = check.identify(completion)?;
+        self.label = arrival.label;
+        // A WRITE goes to the slot that its sender chose, whichever receive announces it.
+        let slot = match (own_slot, self.lists[0].has_buffers) {
+            (Some(slot), true) => slot,
+            (None, true) => self.ordered_slot(queue_of(id), id),
+            (_, false) => self.ordered_slot(queue_of(id), arrival.number.unwrap_or(id)),
         };
-        *next = next.wrapping_add(1);
-        let pattern = Pattern { stream: check.stream + *stream, message: self.label };
-        pattern.check(&self.target, slot * self.slot_bytes + self.lead + check.header, check.size)
+        let Some(check) = &self.check else { return Ok(()) };
+        check.check(arrival, &self.target, slot * self.slot_bytes + self.lead)
     }
 }

@@ -10,7 +10,7 @@ use super::lane::Lane;
 use super::pacer::{Pacer, RateLimit};
 use super::payload::Payload;
 use super::post_call_tuner::PostCallTuner;
-use crate::ledger::{Fault, SendAccount, post_refused, queue_of, send_id, unsound};
+use crate::ledger::{AnyOrder, Fault, SendAccount, post_refused, queue_of, send_id, unsound};
 use crate::measure::spec::{Amount, Batching, Burst, LongPath, Plan, Spacing};
 use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
 use crate::{Failure, Result, os};
@@ -30,7 +30,10 @@ pub(super) struct Sender {
     /// Whether a batch can be posted just as it was built, and whether it also need not be timed.
     is_prebuilt: bool,
     plain: bool,
-    checks_returns: bool,
+    /// Whether a completion needs more than counting.
+    completes_with_care: bool,
+    /// One for each account, if the device completes in any order.
+    any_order: Vec<AnyOrder>,
     /// There is one until the post calls are chosen.
     tuner: Option<PostCallTuner>,
     pub(super) extended: bool,
@@ -53,6 +56,8 @@ impl Sender {
         let payload = Payload::new(plan, lane, source, depth);
         let extended = lane.qps[..queues].iter().all(Qp::has_extended_calls);
         let has_choice = extended && plan.spec.queues.post_calls.is_none();
+        let unordered = if lane.device().completes_in_order() { 0 } else { queues };
+        let any_order = |_| AnyOrder::new(0, depth.into(), plan.spec.verify);
         Self {
             batches: Vec::new(),
             batching: Batching { list: 1, signal_every: 1 },
@@ -60,7 +65,8 @@ impl Sender {
             depth: depth.into(),
             accounts: vec![SendAccount { credit, ..Default::default() }; queues].into(),
             turns: VecDeque::with_capacity(queues),
-            checks_returns: payload.comes_back(),
+            completes_with_care: payload.comes_back() || unordered > 0,
+            any_order: (0..unordered).map(any_order).collect(),
             payload,
             source: source.clone(),
             inline: false,
@@ -187,8 +193,9 @@ impl Sender {
         }
     }
 
+    /// Whether a caller may post the batches, and count their completions, by itself.
     pub(super) fn is_plain(&self) -> bool {
-        self.plain
+        self.plain && self.any_order.is_empty()
     }
 
     /// Counts messages that the caller has posted to the first queue, and seen complete soundly.
@@ -285,18 +292,35 @@ impl Sender {
 
     #[inline]
     pub(super) fn complete(&mut self, id: u64) -> Result<()> {
+        if self.completes_with_care {
+            return self.complete_with_care(id);
+        }
         let queue = queue_of(id);
         let Some(account) = self.accounts.get_mut(queue) else {
             return Err(unsound(Fault::Unknown, id));
         };
-        let first = account.completed;
         let count = match account.complete(id) {
             Ok(count) => count,
             Err(fault) => return Err(unsound(fault, id)),
         };
         self.offer_turn(queue);
         self.completed += count;
-        if self.checks_returns { self.payload.check(queue, first, count) } else { Ok(()) }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn complete_with_care(&mut self, id: u64) -> Result<()> {
+        let queue = queue_of(id);
+        let account = self.accounts.get_mut(queue).ok_or_else(|| unsound(Fault::Unknown, id))?;
+        let first = account.completed;
+        let counted = match self.any_order.get_mut(queue) {
+            Some(order) => order.complete_send(account, id),
+            None => account.complete(id),
+        };
+        let count = counted.map_err(|fault| unsound(fault, id))?;
+        self.offer_turn(queue);
+        self.completed += count;
+        if self.payload.comes_back() { self.payload.check(queue, first, count) } else { Ok(()) }
     }
 
     /// The receiver of `queue` has had room for `messages` in all.

@@ -92,6 +92,7 @@ impl<'a> Engine<'a> {
     fn settings(&self) -> QueueSettings {
         let (layout, first) = (self.layout, &self.workers[0]);
         let sender = first.sender.as_ref();
+        let is_always_extended = self.plan.spec.transport.has_only_extended_calls();
         QueueSettings {
             tx_depth: (layout.tx_depth > 0).then_some(layout.tx_depth),
             rx_depth: (layout.rx_depth > 0).then_some(layout.rx_depth),
@@ -102,7 +103,7 @@ impl<'a> Engine<'a> {
             inline: sender.map(|sender| sender.inline),
             thread_domain: sender
                 .map(|_| self.workers.iter().all(|it| it.lane.qps.has_thread_domain())),
-            post_calls: sender.map(|sender| match sender.extended {
+            post_calls: sender.map(|sender| match sender.extended || is_always_extended {
                 true => PostCalls::Extended,
                 false => PostCalls::Classic,
             }),

@@ -27,7 +27,7 @@ pub(super) struct HaltReport {
 
 pub(super) struct LastPoll {
     pub(super) finding: String,
-    pub(super) has_lost_an_event: bool,
+    pub(super) remedy: Option<String>,
 }
 
 /// One thread's counts for the current burst, on cache lines of its own.
@@ -160,9 +160,7 @@ impl WorkerStatus {
     /// What to do about a stall, if this thread shows its cause.
     pub(super) fn remedy(&self) -> Option<String> {
         match (self.report.get(), self.call.current()) {
-            (Some(HaltReport { last_poll: Some(poll), .. }), _) if poll.has_lost_an_event => {
-                Some("the driver lost an event: leave -e out; rdma-cqprobe tests its events".into())
-            }
+            (Some(HaltReport { last_poll: Some(poll), .. }), _) => poll.remedy.clone(),
             (None, Some(call)) if self.is_running() => Some(format!(
                 "the driver or the device is hung in {call}: see the kernel's log (dmesg)"
             )),

@@ -62,14 +62,18 @@ pub(super) fn open(
     let own = choice.table(&ports, false, wire.channel.route);
     let port_place = choose_port(&own)?;
     let port = &own.ports[port_place];
+    let spec = spec.on_link(port.link)?;
     supervisor.activity.add_note(format_args!(
         "the far end is perftest {version}, which is not told the test; this end runs {}",
         summary(&spec)
     ));
+    if port.link == Link::Efa {
+        supervisor.activity.add_note("on EFA perftest needs both -c and -x 0");
+    }
     let (page, mtu, first_key) = supervisor.activity.allowing(pauses::preparing(&spec), || {
         let (page, mtu) = swap_page_and_mtu(wire, port.mtu.min(spec.path.mtu.unwrap_or(u32::MAX)))?;
         if hundredths == WITH_PARAMETERS {
-            swap_parameters(wire, Parameters::new(&spec, report_gbits, mtu, port.reads))?;
+            swap_parameters(wire, Parameters::new(&spec, report_gbits, mtu, port))?;
         }
         Ok::<_, Failure>((page, mtu, (side == Side::Server).then(|| wire.peek_key()).transpose()?))
     })?;
@@ -83,7 +87,10 @@ pub(super) fn open(
         return Err(Failure::could_not_start(
             "this end needs a GID, and the far end goes by LID alone",
         )
-        .remedy("use one kind of link, and on InfiniBand give both ends -x, or neither"));
+        .remedy(match port.link {
+            Link::Efa => "give perftest -x 0, which it needs on EFA",
+            _ => "use one kind of link, and on InfiniBand give both ends -x, or neither",
+        }));
     }
     let place = Place { port: port_place, address: choose_address(port, first_key) };
     let peer = peer_table(port, &port.addresses[place.address], mtu, goes_by_gid);

@@ -3,6 +3,7 @@
 use std::net::Ipv6Addr;
 
 use super::support::duration;
+use crate::connect::PortEntry;
 use crate::measure::spec::{Length, Sizes, TestSpec};
 use crate::text::join;
 use crate::verbs::{Op, Remote, Transport};
@@ -114,13 +115,18 @@ impl Parameters {
         (80, "a vendor's flag or --data_validation"),
     ];
 
-    pub(super) fn new(spec: &TestSpec, report_gbits: bool, mtu: u32, reads: u32) -> Self {
+    pub(super) fn new(spec: &TestSpec, report_gbits: bool, mtu: u32, port: &PortEntry) -> Self {
         let transport = match spec.transport {
             Transport::Rc => 0,
             Transport::Uc => 1,
             Transport::Ud => 2,
+            Transport::Srd => 6,
         };
-        let most = if spec.transport.is_limited_to_mtu() { mtu } else { u32::MAX };
+        let most = match (spec.transport, spec.op) {
+            (Transport::Ud, _) => mtu,
+            (Transport::Srd, Op::Send) => port.max_message,
+            _ => u32::MAX,
+        };
         let verb = match spec.op {
             Op::Send => u32::from(spec.asks_for_immediate),
             Op::Write => 2 + u32::from(spec.asks_for_immediate),
@@ -147,7 +153,7 @@ impl Parameters {
         ];
         let mut bytes: Vec<u8> = words.into_iter().flat_map(u32::to_be_bytes).collect();
         bytes.resize(Self::LONG, 0);
-        bytes[Self::READS_AT..][..4].copy_from_slice(&reads.to_ne_bytes());
+        bytes[Self::READS_AT..][..4].copy_from_slice(&port.reads.to_ne_bytes());
         Self(bytes)
     }
 

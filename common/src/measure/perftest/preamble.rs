@@ -30,7 +30,12 @@ pub(super) fn settings(measurement: &Measurement<'_>) -> Vec<(&'static str, &'st
     let number = |value: Option<u32>| value.map(|value| value.to_string());
     let word = |word: &str| Some(word.to_owned());
     let switch = |on| word(if on { "ON" } else { "OFF" });
-    let link = path.limits.link;
+    let (transport_type, link_type) = match path.limits.link {
+        Link::InfiniBand => ("IB", "IB"),
+        Link::Roce => ("IB", "Ethernet"),
+        Link::Iwarp => ("IW", "Ethernet"),
+        Link::Efa => ("Unknown", "IB"),
+    };
     // Of a ping-pong, perftest shows the client as the sender and the server as the receiver.
     let sends = plan.sends() && !(plan.spec.is_latency && path.side == Side::Server);
     let receives = plan.receives() && !(plan.spec.is_latency && path.side == Side::Client);
@@ -42,7 +47,7 @@ pub(super) fn settings(measurement: &Measurement<'_>) -> Vec<(&'static str, &'st
         ("Dual-port       ", "Dual_port", switch(false)),
         ("Device         ", "Device", word(&path.port.device.name)),
         ("Number of qps   ", "Number_of_qps", number(Some(plan.spec.qps))),
-        ("Transport type ", "Transport_type", word(if link == Link::Iwarp { "IW" } else { "IB" })),
+        ("Transport type ", "Transport_type", word(transport_type)),
         ("Connection type ", "Connection_type", Some(plan.spec.transport.to_string())),
         ("Using SRQ      ", "Using_SRQ", switch(plan.spec.queues.shares_receive_queue)),
         ("PCIe relax order", "PCIe_relax_order", switch(plan.uses_relaxed_ordering())),
@@ -52,11 +57,7 @@ pub(super) fn settings(measurement: &Measurement<'_>) -> Vec<(&'static str, &'st
         ("RX depth        ", "RX_depth", number(queues.rx_depth).filter(|_| receives)),
         ("CQ Moderation   ", "CQ_Moderation", moderation.filter(|_| !plan.spec.is_latency)),
         ("Mtu             ", "Mtu", Some(path.mtu.to_string())),
-        (
-            "Link type       ",
-            "Link_type",
-            word(if link == Link::InfiniBand { "IB" } else { "Ethernet" }),
-        ),
+        ("Link type       ", "Link_type", word(link_type)),
         (
             "GID index       ",
             "GID_index",

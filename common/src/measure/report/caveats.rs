@@ -81,7 +81,7 @@ fn shallow_queues(
     let in_flight = measurement.leader().sent as f64 / trips / qps;
 
     let (depth, batch) = (queues.tx_depth?, queues.cq_mod?.max(queues.post_list?));
-    let reads = if plan.spec.op.carries_payload() { u32::MAX } else { path.reads().into() };
+    let reads = if plan.limits_reads() { path.reads().into() } else { u32::MAX };
     let receives = if plan.credits { queues.rx_depth? } else { u32::MAX };
     // Slots are freed a batch at a time, and credits half a queue at a time.
     let limits = [
@@ -113,7 +113,7 @@ fn deep_enough(measurement: &Measurement<'_>, needed: u64, batch: u32) -> String
     let spare = u64::from(batch).max(needed.min(Batching::LARGEST_DEFAULT.into()));
     let deepest = limits.queue_depth.min(limits.cq_depth) / if plan.credits { 2 } else { 1 };
     let mut each = needed.min(u64::from(deepest).saturating_sub(spare).max(1));
-    if !plan.spec.op.carries_payload() {
+    if plan.limits_reads() {
         each = each.min(path.reads().max(1).into());
     }
     let mut advice = format!("-t {}", (each + spare).min(deepest.into()));

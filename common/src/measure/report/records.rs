@@ -68,7 +68,7 @@ fn with_test(record: Record, RunContext { plan, path, in_force, .. }: &RunContex
         .with("mtu", in_force.mtu)
         .with("sl", in_force.service_level)
         .with("tclass", in_force.traffic_class)
-        .with("outs", (!spec.op.carries_payload()).then(|| path.reads()))
+        .with("outs", plan.limits_reads().then(|| path.reads()))
         .with("mcg_qps", spec.multicast.map(|multicast| multicast.members))
         .with("rate_limit", spec.rate_limit)
         .with("rdma_cm", u8::from(path.socket.is_some()))

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use crate::measure::engine::{BurstStatus, Job};
+use crate::verbs::Transport;
 use crate::{Failure, Result};
 
 /// Chance does not lose this many in a row on a path that was working.
@@ -19,6 +20,8 @@ pub(super) struct ArrivalWatch {
     since: Duration,
     /// The time of the last look.
     looked: Duration,
+    /// The link's reliable transport.
+    reliable: Transport,
 }
 
 impl ArrivalWatch {
@@ -31,6 +34,7 @@ impl ArrivalWatch {
             arrived: 0,
             since: Duration::ZERO,
             looked: Duration::ZERO,
+            reliable: job.plan.reliable_transport(),
         })
     }
 
@@ -57,9 +61,10 @@ impl ArrivalWatch {
         let cause = format!("the path died: no message arrived in the last {silence:.1?}");
         Err(Failure::broke(cause)
             .evidence(format!("{arrived} of {due} had arrived before"))
-            .remedy(
-                "check the path with -c RC, which says why; \
-             for --mcg, check the switch's multicast settings",
-            ))
+            .remedy(format_args!(
+                "check the path with -c {}, which says why; \
+                 for --mcg, check the switch's multicast settings",
+                self.reliable
+            )))
     }
 }

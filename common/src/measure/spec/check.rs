@@ -70,6 +70,7 @@ fn check_transport(spec: &TestSpec) -> Result<()> {
     )?;
     require(
         spec.queues.post_calls != Some(PostCalls::Extended)
+            || transport.has_only_extended_calls()
             || spec.allows_extended_calls_with(spec.wants_immediate()),
         "--post-calls extended needs RC or UC, without immediates or --verify",
     )?;

@@ -2,10 +2,12 @@
 //!
 //! A [`TestSpec`] is what was asked for. It is checked once and then only shared, so nothing can
 //! change it. A [`Plan`] is one end's part in it, given the path and what the peer's program can
-//! do. A [`Layout`] is that end's queue and buffer sizes, given the device's limits. Each is a pure
+//! do. The path also decides the transport, unless one was named.
+//! A [`Layout`] is that end's queue and buffer sizes, given the device's limits. Each is a pure
 //! function of the one before, which is how both ends come to the same without sending any of it.
 
 mod check;
+mod efa;
 mod gpus;
 mod layout;
 mod peer;

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::check::check_credits;
+use super::efa;
 use super::peer::PeerAbilities;
 use super::sizing::stride;
 use super::test::{Length, TestSpec};
 use crate::connect::PathLimits;
 use crate::control::Side;
-use crate::verbs::{Access, Link, Op};
+use crate::verbs::{Access, Link, Op, Transport};
 use crate::{Failure, Result};
 
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -61,6 +62,10 @@ impl Plan {
         peer: PeerAbilities,
         limits: &PathLimits,
     ) -> Result<Self> {
+        let spec = &spec.on_link(limits.link)?;
+        // These are the limits of the test's own transport, and not only of those that serve it.
+        let srd = limits.srd.filter(|_| spec.transport == Transport::Srd);
+        srd.map_or(Ok(()), |srd| efa::check_op(spec.op, srd))?;
         let mut sizes = sizes_on_path(spec, limits)?;
         check_outstanding_reads(spec, limits)?;
         let immediate =
@@ -75,6 +80,21 @@ impl Plan {
                 credits = true;
             }
         }
+        // Such an EFA may fail a message that finds no receive.
+        let fails_early_messages = srd.is_some_and(|srd| !srd.retries_rnr);
+        if fails_early_messages && spec.uses_receives_with(immediate) && !spec.is_latency {
+            credits |= peer.keeps_in_step;
+        }
+        require(
+            spec.transport.is_ordered()
+                || !spec.is_ping_pong()
+                || spec.uses_receives_with(immediate),
+            format!(
+                "a WRITE's last byte may land first on {}, so it shows nothing",
+                spec.transport
+            ),
+            "give both ends --write_with_imm, or run rdma-toolkit on both",
+        )?;
         // An end that sees no traffic, and is told of none, hears of nothing before the last size.
         if !peer.reports_counts && !spec.sends_from(side) && !spec.uses_receives_with(immediate) {
             sizes = Vec::from_iter(sizes.into_iter().max());
@@ -226,6 +246,15 @@ impl Plan {
         self.uses_markers() && self.spec.sends_from(side) && is_unacknowledged
     }
 
+    pub(crate) fn reliable_transport(&self) -> Transport {
+        if self.link == Link::Efa { Transport::Srd } else { Transport::Rc }
+    }
+
+    /// Whether a queue pair limits the test's outstanding messages, apart from its depth.
+    pub(crate) fn limits_reads(&self) -> bool {
+        !self.spec.op.carries_payload() && self.spec.transport.limits_reads()
+    }
+
     pub(crate) fn allows_extended_calls(&self) -> bool {
         self.spec.allows_extended_calls_with(self.immediate)
     }
@@ -260,7 +289,11 @@ fn sizes_on_path(spec: &TestSpec, limits: &PathLimits) -> Result<Vec<u32>> {
         format_args!("use -m {mtu}, or raise the interfaces' MTU"),
     )?;
     let transport = spec.transport;
-    let most = if transport.is_limited_to_mtu() { asked.min(mtu) } else { limits.max_message };
+    let most = match limits.srd {
+        _ if transport.is_limited_to_mtu() => asked.min(mtu),
+        Some(srd) if spec.op != Op::Send => srd.max_rdma,
+        _ => limits.max_message,
+    };
     let sizes = spec.sizes.up_to(most);
     let largest = sizes.iter().copied().max().unwrap_or(1);
     require(
@@ -277,7 +310,7 @@ fn check_outstanding_reads(spec: &TestSpec, limits: &PathLimits) -> Result<()> {
     let asked = if spec.lowers_to_fit { None } else { spec.queues.outstanding_reads };
     let (least, reads) = (asked.unwrap_or(1), limits.reads);
     require(
-        spec.op.carries_payload() || u32::from(least) <= reads,
+        spec.op.carries_payload() || !spec.transport.limits_reads() || u32::from(least) <= reads,
         format!("--outs {least} is above the {reads} outstanding reads that both devices allow"),
         format_args!("use -o {reads} or less"),
     )
@@ -303,7 +336,8 @@ fn check_for_iwarp(spec: &TestSpec, immediate: bool) -> Result<()> {
 impl Plan {
     /// The plan on a RoCE path with an MTU of 4096.
     pub(crate) fn on_roce(spec: TestSpec, side: Side, peer: PeerAbilities) -> Result<Self> {
-        let limits = PathLimits { link: Link::Roce, mtu: 4096, max_message: 1 << 30, reads: 16 };
+        let limits =
+            PathLimits { link: Link::Roce, mtu: 4096, max_message: 1 << 30, reads: 16, srd: None };
         Self::new(&spec.checked()?, side, peer, &limits)
     }
 }

@@ -111,6 +111,8 @@ pub(crate) struct TestSpec {
     /// Whether single messages are timed, as against many counted.
     pub(crate) is_latency: bool,
     pub(crate) transport: Transport,
+    /// Whether that was asked for. Otherwise it is RC, until the link is known.
+    pub(crate) names_transport: bool,
     pub(crate) direction: Direction,
     pub(crate) sizes: Sizes,
     pub(crate) length: Length,
@@ -206,7 +208,8 @@ impl TestSpec {
             self.may_lose_messages() && (self.has_no_free_byte() || (is_write && !self.is_latency));
         let can_watch_a_byte = self.transport.is_ordered() && !self.gpus.is_at_either_end();
         let shows_arrival = is_write && self.is_latency && !can_watch_a_byte;
-        self.asks_for_immediate || counts_or_names || shows_arrival
+        let tells_which = self.verify && self.op.carries_payload() && !self.transport.is_ordered();
+        self.asks_for_immediate || counts_or_names || shows_arrival || tells_which
     }
 
     /// Whether messages use up receives, between two ends of our own.
@@ -231,7 +234,7 @@ impl TestSpec {
     /// Whether the prebuilt requests can also go through the extended post calls.
     pub(super) fn allows_extended_calls_with(&self, immediate: bool) -> bool {
         let is_plain = !self.is_latency && !immediate && !self.verify && !self.op.is_atomic();
-        is_plain && !self.transport.is_addressed()
+        is_plain && !self.transport.is_addressed() && !self.transport.has_only_extended_calls()
     }
 
     /// A bandwidth test of `op` with nothing else asked for.
@@ -241,6 +244,7 @@ impl TestSpec {
             op,
             is_latency: false,
             transport: Transport::Rc,
+            names_transport: false,
             direction: Direction::ClientToServer,
             sizes: Sizes::AtMost(65536),
             length: Length::Time(Duration::from_secs(1)),
