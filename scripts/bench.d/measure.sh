@@ -11,7 +11,7 @@ RUN_LIMIT=120
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# The words that put a command on each end, the far end's address, and each kind's device options.
+# The words that put a command on each end, the peer's address, and each kind's device options.
 near=(env) far=(env) address=127.0.0.1 our_device=() perftest_device=() on_sink=''
 if [ -n "${BENCH_DEVICE-}" ]; then
     device=${BENCH_DEVICE%:*}

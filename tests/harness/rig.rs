@@ -80,7 +80,7 @@ impl Rig {
         (self.connect(client, port).wait(), server.wait())
     }
 
-    /// Runs a tool on `a`, with a `--via` that starts its far end on `b`.
+    /// Runs a tool on `a`, with a `--via` that starts its peer on `b`.
     #[track_caller]
     pub fn via(&self, client: impl AsRef<str>) -> Outcome {
         self.a.run(format!("{} --via {}", client.as_ref(), quote(&self.b.via())))

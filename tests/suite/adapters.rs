@@ -119,9 +119,9 @@ fn ports_of_unlike_speeds_draw_a_warning(rig: &mut Rig) {
     rig.b.profile("roce speed=100");
     for tool in ["rdma-writebw", "rdma-sendlat"] {
         let (near, far) = rig.pair(format!("{tool} -n 5 --format json"), tool);
-        let record = near.ok().says("400 Gb/s, and the far end's sim0:1 at 100").record();
+        let record = near.ok().says("400 Gb/s, and the peer's sim0:1 at 100").record();
         assert_eq!([record.number("link_gbps"), record.number("peer_link_gbps")], [400.0, 100.0]);
-        far.ok().says("100 Gb/s, and the far end's sim0:1 at 400");
+        far.ok().says("100 Gb/s, and the peer's sim0:1 at 400");
     }
 }
 

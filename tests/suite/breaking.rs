@@ -51,7 +51,7 @@ fn a_cut_cable_ends_a_driver_that_retries_for_ever(rig: &Rig) {
     rig.cut_cable();
     client.wait().exits(4).says("cable");
     server.wait().exits(4).says("silent for 8s");
-    beside.wait().exits(4).says("stalled").says("in state RTS").says("far end: ");
+    beside.wait().exits(4).says("stalled").says("in state RTS").says("peer: ");
 }
 
 on!(loss_and_reordering_verify_and_show_in_the_counters: rxe);
@@ -192,7 +192,7 @@ fn a_slow_result_explains_itself(rig: &mut Rig) {
     rig.b.fault("pcie-slow");
     let (near, far) =
         rig.pair("rdma-writebw -D 0.3 -s 64 --format json", "rdma-writebw --format json");
-    near.ok().says("this port's counters moved: sequence_errors").says("far end: the PCIe link");
+    near.ok().says("this port's counters moved: sequence_errors").says("peer: the PCIe link");
     assert!(near.record().count("sequence_errors") > 0);
     assert_eq!(
         far.ok().record().count("peer_sequence_errors"),

@@ -62,10 +62,10 @@ on!(a_dead_path_names_the_security_group: sim);
 fn a_dead_path_names_the_security_group(rig: &mut Rig) {
     let (group, for_ever) = ("security group", "cable-cut,retry-limit-ignored");
     let cases = [
-        ("rdma-sendbw", "cable-cut", "", 3, "the far end has never answered"),
+        ("rdma-sendbw", "cable-cut", "", 3, "the peer has never answered"),
         ("rdma-readlat", "", "cable-cut", 3, group),
         ("rdma-sendbw --timeout 1", for_ever, "", 3, group),
-        ("rdma-sendbw -D 1h", "cable-cut@200", "", 4, "the far end does not answer"),
+        ("rdma-sendbw -D 1h", "cable-cut@200", "", 4, "the peer does not answer"),
         ("rdma-readbw -D 1h --timeout 1", "cable-cut@200,retry-limit-ignored", "", 4, group),
         // The trial's large message is SRD's own largest, which is above the port's MTU.
         ("rdma-sendbw", "drop-large=5000", "", 3, "8928"),

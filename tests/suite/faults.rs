@@ -52,7 +52,7 @@ impl Run {
         // On the command line, so that the report of a hang shows the faults of both ends.
         let outcome =
             rig.via(format!("env RDMA_SIM_FAULT={} {}", self.at_client, self.command_line()));
-        // The far end shares standard error, and its panic would otherwise pass for a lost peer.
+        // The peer shares standard error, and its panic would otherwise pass for a lost peer.
         assert!(!outcome.stderr.contains("panicked"), "{self:?}");
         let measured = match outcome.status.code() {
             Some(0) => true,

@@ -118,7 +118,7 @@ fn an_end_that_was_stopped_is_named_on_both() {
         stopped.signal(Signal::Cont);
         let (stopped, other) = (stopped.wait(), other.wait());
         stopped.ok().says("this end was suspended");
-        other.ok().says("the far end was suspended");
+        other.ok().says("the peer was suspended");
         assert_eq!(if stop_server { other } else { stopped }.record().count("lost"), 0);
     });
 }

@@ -174,7 +174,7 @@ fn what_cannot_work_is_refused_by_name(rig: &mut Rig) {
     ] {
         rig.via(format!("rdma-sendlat {options}")).exits(2).says(cause);
     }
-    rig.a.run("rdma-sendlat --peer-gpu 0").exits(2).says("only the client chooses for the far end");
+    rig.a.run("rdma-sendlat --peer-gpu 0").exits(2).says("only the client chooses for the peer");
     let ends = rig.pair("rdma-sendlat -I 64", "rdma-sendlat --gpu auto");
     both_fail(&ends, 3, &["--inline-size 64 cannot work with --gpu"]);
     assert_eq!(in_full(rig, "rdma-sendbw --peer-gpu 3 -I 64 -s 64 -n 5").text("inline"), "1");

@@ -40,7 +40,7 @@ fn a_distant_gpu_or_a_redirecting_switch_draws_a_warning(rig: &mut Rig) {
     let line = "rdma-writebw -n 5 --gpu 3";
     assert_eq!(with_profile(rig, "gpus").via(line).ok().stderr, "");
     let far = rig.via(format!("{line} --peer-gpu 0"));
-    far.ok().says(&format!("at the far end: GPU 0 ({FARTHEST}) is SYS from sim0:1"));
+    far.ok().says(&format!("at the peer: GPU 0 ({FARTHEST}) is SYS from sim0:1"));
     far.says(&format!("the nearest is GPU 3 ({NEAREST}), at PIX"));
     rig.a.fault("acs");
     rig.via(line).ok().says("warning: sim0:1 and GPU 3").says("share a switch, but ACS on");

@@ -268,7 +268,7 @@ fn says_how_the_flags_differ(rig: &Rig) {
         let (_server, port) = rig.listen(perftest);
         rig.connect(ours, port).wait()
     };
-    fails(&against("rdma-readbw -q 3", "ib_read_bw"), 3, &["the far end has -q 1"]);
+    fails(&against("rdma-readbw -q 3", "ib_read_bw"), 3, &["the peer has -q 1"]);
     fails(&against("rdma-readbw", "ib_read_bw -q 2"), 3, &["more queue pairs (-q)"]);
     let large = against("rdma-readbw -s 1M", "ib_read_bw");
     fails(&large, 4, &["REM_ACCESS", "not told the test", "-s 1048576"]);
@@ -298,7 +298,7 @@ fn notices_a_perftest_that_dies(rig: &Rig) {
     for (role, tool) in [(Server, "read_bw"), (Server, "send_bw"), (Client, "write_lat")] {
         let ours = harmed(rig, role, &format!("{tool} -n 10000000"), Signal::Kill);
         // An end that sends may hear of it from its device first.
-        let cause = if role == Server { "the far end is gone" } else { "measuring 2 bytes" };
+        let cause = if role == Server { "the peer is gone" } else { "measuring 2 bytes" };
         fails(&ours, 4, &[cause, "perftest 6.06"]);
     }
 }

@@ -196,5 +196,5 @@ fn waits_for_a_perftest_that_fills_large_buffers(rig: &Rig) {
     stream.set_read_timeout(Some(Duration::from_secs(4))).unwrap();
     assert_eq!(stream.read(&mut [0]).map_err(|error| error.kind()), Err(io::ErrorKind::WouldBlock));
     drop(stream);
-    client.wait().exits(3).says("the far end is gone");
+    client.wait().exits(3).says("the peer is gone");
 }

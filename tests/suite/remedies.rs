@@ -10,7 +10,7 @@ use crate::measuring::{against_bare_server, in_parallel};
 /// What tells each remedy from all the others.
 const HUNG: &str = "the driver or the device is hung";
 const LOST_EVENT: &str = "leave -e out";
-const CABLE: &str = "check the cable and the far end";
+const CABLE: &str = "check the cable and the peer";
 const NO_NEIGHBOUR: &str = "ip neigh show 10.0.0.";
 const NO_ROUTE: &str = "has no route";
 const NO_INTERFACE: &str = "ip link show simeth0";
@@ -134,7 +134,7 @@ fn a_missing_rdma_cm_is_named_wherever_it_is_needed(rig: &mut Rig) {
     const CAUSE: &str = "rdma_cm cannot be used";
     rig.b.fault("no-rdma-cm");
     let at_the_server = rig.via("rdma-sendlat -R");
-    assert_remedy(&at_the_server, 3, &format!("at the far end, {CAUSE}"), &[NO_RDMA_CM]);
+    assert_remedy(&at_the_server, 3, &format!("at the peer, {CAUSE}"), &[NO_RDMA_CM]);
     assert!(!at_the_server.stderr.contains("no pair of GIDs"));
     assert_remedy(&rig.b.profile("iwarp").run("rdma-cqprobe flush"), 3, CAUSE, &[NO_RDMA_CM]);
     let multicast = rig.b.profile("infiniband").run("rdma-sendbw --loopback -c UD --mcg");

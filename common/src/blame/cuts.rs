@@ -252,7 +252,7 @@ impl<'a> Traffic<'a> {
             witnesses.retain(|&other| !named[other]);
         }
         let is_bad_way = self.with(group, &witnesses).map(|way| way.bad_share() >= SOME);
-        // The direction of a flow across the cut, if that is a bad one, and the group at its far end.
+        // The direction of a flow across the cut, if that is a bad one, and the group at its peer.
         let crossing =
             |flow: &Flow| match samples.hosts_of(flow.ports).map(|host| self.groups[host]) {
                 [Some(from), Some(to)] if from == group && to != group && is_bad_way[0] => {

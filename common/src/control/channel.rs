@@ -91,22 +91,22 @@ impl Channel {
         None
     }
 
-    /// Answers the client's greeting, as the far end of `--via` does.
+    /// Answers the client's greeting, as the peer of `--via` does.
     pub(crate) fn answer(&mut self, deadline: Instant) -> Result<Greeting> {
         let greeting = self.hear_greeting(&mut Vec::new(), 16, deadline).ok_or_else(|| {
             Failure::could_not_start("--stdio: no greeting came on standard input")
-                .remedy("this option is for the far end of --via, which adds it itself")
+                .remedy("this option is for the peer of --via, which adds it itself")
         })?;
         self.greet();
         Ok(greeting)
     }
 
-    /// Greets a far end that something else has started.
+    /// Greets a peer that something else has started.
     pub(crate) fn open(&mut self, deadline: Instant) -> Result<Greeting> {
         self.greet();
         let greeting = self.hear_greeting(&mut Vec::new(), 16, deadline);
         greeting.ok_or_else(|| {
-            Failure::could_not_start("the far end did not greet").during("reaching the peer")
+            Failure::could_not_start("the peer did not greet").during("reaching the peer")
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Reaching a listening far end over TCP.
+//! Reaching a listening peer over TCP.
 //!
 //! Scripts start the server and the client together, so a refusal is retried until the time is up.
 

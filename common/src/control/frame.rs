@@ -138,7 +138,7 @@ impl Frame {
 }
 
 fn violation(what: impl Display) -> Failure {
-    Failure::broke(format!("the far end broke the control protocol: {what}")).remedy(
+    Failure::broke(format!("the peer broke the control protocol: {what}")).remedy(
         "check that both ends run rdma-toolkit, and that nothing else writes to the channel",
     )
 }

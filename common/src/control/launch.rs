@@ -1,4 +1,4 @@
-//! Starting the far end with a command such as ssh, and talking to it through that command.
+//! Starting the peer with a command such as ssh, and talking to it through that command.
 //!
 //! No port is opened, so there is no firewall to pass and nobody else can connect. A login shell
 //! may print a banner first, which is skipped up to the greeting.
@@ -15,7 +15,7 @@ use crate::{Failure, Result, os};
 
 const MAX_BANNER: usize = 64 << 10;
 
-/// A far end that this one started. It is killed when the thread that started it ends.
+/// A peer that this one started. It is killed when the thread that started it ends.
 pub(crate) struct Launched(Child);
 
 impl Launched {
@@ -33,7 +33,7 @@ impl Launched {
     }
 }
 
-/// Runs `words` and `--stdio`, and greets the far end through its standard input and output.
+/// Runs `words` and `--stdio`, and greets the peer through its standard input and output.
 pub(crate) fn launch(words: &[String], limit: Duration) -> Result<(Channel, Launched)> {
     let shown = format!("'{} --stdio'", join(words, " "));
     let mut command = Command::new(&words[0]);
@@ -46,7 +46,7 @@ pub(crate) fn launch(words: &[String], limit: Duration) -> Result<(Channel, Laun
     })?;
     let pipes = child.stdout.take().map(OwnedFd::from).zip(child.stdin.take().map(OwnedFd::from));
     let (reader, writer) =
-        pipes.ok_or_else(|| Failure::could_not_start("the far end has no pipes"))?;
+        pipes.ok_or_else(|| Failure::could_not_start("the peer has no pipes"))?;
     let mut channel = Channel { reader: reader.into(), writer: writer.into(), route: None };
     let (mut launched, mut heard) = (Launched(child), Vec::new());
     channel.greet();
@@ -57,7 +57,7 @@ pub(crate) fn launch(words: &[String], limit: Duration) -> Result<(Channel, Laun
     if greeted {
         if !banner.is_empty() {
             warn(format_args!(
-                "ignoring a banner that --via printed before the far end started: '{banner}'"
+                "ignoring a banner that --via printed before the peer started: '{banner}'"
             ));
         }
         return Ok((channel, launched));
@@ -75,6 +75,6 @@ pub(crate) fn launch(words: &[String], limit: Duration) -> Result<(Channel, Laun
     };
     Err(failure.remedy(
         "the command must pass standard input and output through, with no terminal (no ssh -t);\n\
-         give --peer-path if the tool is not on the far end's PATH, or a longer --connect-timeout",
+         give --peer-path if the tool is not on the peer's PATH, or a longer --connect-timeout",
     ))
 }

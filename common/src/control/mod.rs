@@ -1,6 +1,6 @@
 //! The control channel: how two ends find each other, and the form of what they say.
 //!
-//! It is an ordinary byte stream, over TCP or over the standard input and output of a far end that
+//! It is an ordinary byte stream, over TCP or over the standard input and output of a peer that
 //! the client started. Each end opens with a greeting, and then come frames, one a line. Nothing
 //! here knows what the frames mean, so any tool with two ends can use it.
 

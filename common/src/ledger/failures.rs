@@ -54,10 +54,10 @@ pub(crate) fn failed(device: &Device, completion: &Completion, what: &str) -> Fa
     let remedy = match efa_error {
         Some(EfaError::FellSilent | EfaError::NeverAnswered) => CHECK_SECURITY_GROUP,
         Some(EfaError::Aborted | EfaError::NoSuchQp) => {
-            "see whether the program at the far end has ended, and why"
+            "see whether the program at the peer has ended, and why"
         }
         None if device.is_efa() && status == CompletionStatus::RNR_RETRIES_EXCEEDED => {
-            "raise -r at the far end: this EFA does not wait for a receive"
+            "raise -r at the peer: this EFA does not wait for a receive"
         }
         _ => remedy_for(status),
     };
@@ -73,13 +73,13 @@ pub(crate) fn failed(device: &Device, completion: &Completion, what: &str) -> Fa
 fn remedy_for(status: CompletionStatus) -> &'static str {
     match status {
         CompletionStatus::RETRIES_EXCEEDED => {
-            "check the far end, the cable and the switch; on a congested fabric raise -u"
+            "check the peer, the cable and the switch; on a congested fabric raise -u"
         }
         CompletionStatus::RNR_RETRIES_EXCEEDED => {
             "raise -r, or leave --rnr-retry at 7 so that the sender waits"
         }
         CompletionStatus::FLUSHED => {
-            "look for the cause in the far end's report, the kernel's log (dmesg) and the cable"
+            "look for the cause in the peer's report, the kernel's log (dmesg) and the cable"
         }
         _ => {
             "see the kernel's log (dmesg) on both ends; with a perftest peer, give both the same flags"

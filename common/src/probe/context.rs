@@ -1,6 +1,6 @@
 //! What a probe is given: an open port, and the means to connect queue pairs across it.
 //!
-//! A connection has a near end and a far end. Whatever belongs to the far end (its CQs, its memory,
+//! A connection has a near end and a peer. Whatever belongs to the peer (its CQs, its memory,
 //! its events) comes from [`ProbeContext::far`], which `--peer-dev` puts on another port.
 
 use std::net::SocketAddr;
@@ -81,12 +81,12 @@ impl ProbeContext {
         })
     }
 
-    /// Where the far end lives: on the port of `--peer-dev`, or else in this same context.
+    /// Where the peer lives: on the port of `--peer-dev`, or else in this same context.
     pub fn far(&self) -> &Self {
         self.peer.as_deref().unwrap_or(self)
     }
 
-    /// Whether the far end has a device context, and so a domain and events, of its own.
+    /// Whether the peer has a device context, and so a domain and events, of its own.
     pub fn has_peer(&self) -> bool {
         self.peer.is_some()
     }

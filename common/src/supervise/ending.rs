@@ -22,13 +22,13 @@ pub(super) fn first_account(watchdog: &Watchdog, trouble: &Trouble) -> Failure {
     let (activity, host) = (&watchdog.supervisor.activity, watchdog.supervisor.peer.host());
     // A peer that never introduced itself was not lost: it was never there.
     let lost = if host.is_some() { Status::Broke } else { Status::CouldNotStart };
-    let peer = host.map_or("the far end".into(), |host| format!("the far end ({host})"));
+    let peer = host.map_or("the peer".into(), |host| format!("the peer ({host})"));
     activity.with_step(match trouble {
         Trouble::Own(failure, _) | Trouble::Stalled(failure) => failure.clone(),
         Trouble::FatalEvent => {
             let fatal = watchdog.events.iter().filter(|event| event.is_fatal());
             Failure::broke(text::join(fatal, ", and "))
-                .remedy("see the far end's report, and the kernel's log (dmesg)")
+                .remedy("see the peer's report, and the kernel's log (dmesg)")
         }
         Trouble::Interrupted => Failure::broke("it was interrupted by a signal"),
         Trouble::PeerFailed(failure) => {
@@ -56,7 +56,7 @@ pub(super) fn full_account(watchdog: &mut Watchdog, trouble: Trouble, failure: F
     match (&watchdog.own_remedy, &watchdog.peer_remedy) {
         _ if failure.kind != Kind::Stall => failure,
         (Some(remedy), _) => failure.remedy(remedy),
-        (None, Some(remedy)) => failure.remedy(format_args!("at the far end, {remedy}")),
+        (None, Some(remedy)) => failure.remedy(format_args!("at the peer, {remedy}")),
         (None, None) => failure,
     }
 }
@@ -180,7 +180,7 @@ fn tell_peer(
         }
     };
     facts.retain(|fact| !failure.evidence.contains(fact));
-    failure.evidence.extend(facts.into_iter().map(|fact| format!("far end: {fact}")));
+    failure.evidence.extend(facts.into_iter().map(|fact| format!("peer: {fact}")));
     failure
 }
 
@@ -252,7 +252,7 @@ mod tests {
             let lines = format!("hello host=b\nerror status=4 step=sending cause=stalled{kind}\n");
             let (mut watchdog, peer) = watchdog_hearing(&lines);
             let (failure, fact) = (explain(&mut watchdog), format!("halted, stalled={stalled}"));
-            assert_eq!(failure.headline(), "the far end (b) failed while sending: stalled");
+            assert_eq!(failure.headline(), "the peer (b) failed while sending: stalled");
             assert_eq!(failure.evidence, [format!("this end: {fact}")]);
             assert_eq!(sent(peer, "seen").text("evidence"), Some(fact.as_str()));
         }
@@ -261,8 +261,8 @@ mod tests {
     #[test]
     fn an_own_failure_gains_the_peer_s_evidence_and_yields_only_to_bad_data() {
         for (answer, status, evidence) in [
-            ("seen evidence=idle", Status::Broke, "far end: idle"),
-            ("error status=4 cause=flushed", Status::Broke, "far end: flushed"),
+            ("seen evidence=idle", Status::Broke, "peer: idle"),
+            ("error status=4 cause=flushed", Status::Broke, "peer: flushed"),
             ("error status=1 cause=wrong evidence=byte", Status::No, "byte"),
         ] {
             let (mut watchdog, peer) = watchdog_hearing(&format!("{answer}\n"));

@@ -118,7 +118,7 @@ impl PeerLink {
             return Ok(own);
         }
         let mut failure = peer.to_failure();
-        failure.cause.insert_str(0, "at the far end, ");
+        failure.cause.insert_str(0, "at the peer, ");
         Ok(Err(failure))
     }
 

@@ -26,7 +26,7 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     /// The kinds of frame that the session reads, besides `hello`, `verdict` and `bye`.
     pub(crate) frame_kinds: Vec<&'static str>,
-    /// Whether the peer speaks for this end, as it does for the far end of `--via`.
+    /// Whether the peer speaks for this end, as it does for the peer of `--via`.
     pub(crate) is_quiet: bool,
     /// Whether this process serves one caller of a listener, which may turn out to be no client.
     pub(crate) serves_a_caller: bool,
@@ -54,7 +54,7 @@ pub(crate) fn run(
     let mut watchdog = Watchdog::new(supervisor.clone(), signals, settings.frame_kinds.clone());
     let work = move || {
         supervisor.conclude(session(&supervisor));
-        // A far end that this thread started lives only as long as the thread.
+        // A peer that this thread started lives only as long as the thread.
         os::park_for_ever()
     };
     thread::Builder::new().spawn(work).context("starting a thread")?;

@@ -25,7 +25,7 @@ pub(crate) struct Supervisor {
     pub(crate) peer: PeerLink,
     pub(crate) device_events: DeviceEvents,
     pub(crate) pauses: Arc<Pauses>,
-    /// Whether the peer speaks for this end, as it does for the far end of `--via`.
+    /// Whether the peer speaks for this end, as it does for the peer of `--via`.
     pub(super) is_quiet: bool,
     pub(super) watchdog: Arc<Waker>,
     workload: Mutex<Option<Arc<dyn Workload>>>,

@@ -181,7 +181,7 @@ impl Watchdog {
         };
         let failure = Failure::broke(format!("stalled: {what} for {:?}", limits.timeout));
         Some(Trouble::Stalled(failure.of_kind(Kind::Stall).remedy(
-            "check the cable and the far end; rdma-cqprobe tests the driver; \
+            "check the cable and the peer; rdma-cqprobe tests the driver; \
              raise --timeout if the link is that slow",
         )))
     }
@@ -234,7 +234,7 @@ impl Watchdog {
             "warning" if self.peer_warnings < MAX_WARNINGS => {
                 self.peer_warnings += 1;
                 let text: String = frame.text("text")?.chars().take(MAX_WARNING_CHARS).collect();
-                self.supervisor.warn(format_args!("at the far end: {text}"));
+                self.supervisor.warn(format_args!("at the peer: {text}"));
             }
             // The host is taken here, since the very next frame may be a failure that names it.
             "hello" => {

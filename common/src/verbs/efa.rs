@@ -267,13 +267,13 @@ impl EfaError {
 
     pub(crate) fn meaning(self) -> &'static str {
         match self {
-            Self::BadRemoteAddress => "the far end refused the address or the key",
-            Self::Aborted => "the far end reset the connection",
-            Self::NoSuchQp => "the far end's queue pair does not exist, or has failed",
+            Self::BadRemoteAddress => "the peer refused the address or the key",
+            Self::Aborted => "the peer reset the connection",
+            Self::NoSuchQp => "the peer's queue pair does not exist, or has failed",
             // Older firmware has this one code for both kinds of silence.
-            Self::FellSilent => "the far end does not answer",
-            Self::UnknownPeer => "the far end holds no address handle for this end",
-            Self::NeverAnswered => "the far end has never answered",
+            Self::FellSilent => "the peer does not answer",
+            Self::UnknownPeer => "the peer holds no address handle for this end",
+            Self::NeverAnswered => "the peer has never answered",
         }
     }
 }

@@ -4,7 +4,7 @@
 //! the few that `provider` has to see. The calls that only turn numbers into names are not here.
 //!
 //! Every argument and result is an integer or a pointer, and travels in a register of its own. So
-//! each is passed on as a word, and the functions at the far end give the types.
+//! each is passed on as a word, and the functions at the peer give the types.
 
 use std::ffi::CStr;
 use std::sync::OnceLock;

@@ -69,7 +69,7 @@ impl Ends {
         format!("{}/{line}", quote(self.near.to_str().unwrap()))
     }
 
-    /// The far end's program for the tool that begins `line`.
+    /// The peer's program for the tool that begins `line`.
     fn far(&self, line: &str) -> String {
         format!("{}/{}", quote(self.far.to_str().unwrap()), line.split(' ').next().unwrap())
     }

@@ -24,7 +24,7 @@ impl EventCq {
         Ok(Self { queue: context.queue(depth, Some(&channel))?, channel })
     }
 
-    /// A link whose near end completes on an [`EventCq`], and its far end's CQ.
+    /// A link whose near end completes on an [`EventCq`], and its peer's CQ.
     pub(crate) fn on_near_end(
         context: &ProbeContext,
         shape: &Shape,

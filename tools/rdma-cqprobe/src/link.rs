@@ -31,7 +31,7 @@ pub(crate) struct Shape {
     /// The same for the other direction.
     pub(crate) depth_back: u32,
     pub(crate) retries: Retries,
-    /// What the far end receives through, in place of its own queue.
+    /// What the peer receives through, in place of its own queue.
     pub(crate) srq: Option<Arc<Srq>>,
 }
 
@@ -47,7 +47,7 @@ impl Shape {
         (4 * needed + 256).min(near).min(far).max(needed)
     }
 
-    /// A link, with a roomy CQ for its near end and another for its far end.
+    /// A link, with a roomy CQ for its near end and another for its peer.
     pub(crate) fn open(&self, context: &ProbeContext) -> Probed<(Link, Queue, Queue)> {
         let room = self.room(context);
         let (near, far) = (context.queue(room, None)?, context.far().queue(room, None)?);
@@ -79,7 +79,7 @@ pub(crate) struct Link {
     pub(crate) pair: Pair,
     /// How many consecutive ids have a source and a target of their own in `memory`.
     pub(crate) room: u32,
-    /// The near end's and the far end's.
+    /// The near end's and the peer's.
     memory: [Arc<Memory>; 2],
 }
 
@@ -97,7 +97,7 @@ impl Link {
         self.work_from(NEAR, op, ids)
     }
 
-    /// Signalled sends, for the far end to post.
+    /// Signalled sends, for the peer to post.
     pub(crate) fn sends_back(&self, ids: Ids) -> Vec<Work<'_>> {
         self.work_from(FAR, Op::Send, ids)
     }
@@ -113,7 +113,7 @@ impl Link {
         ids.map(request).collect()
     }
 
-    /// Receives for the far end to post.
+    /// Receives for the peer to post.
     pub(crate) fn receives(&self, ids: Ids) -> Vec<(u64, Span<'_>)> {
         ids.map(|id| (id, self.memory[FAR].span(self.target(id), MESSAGE))).collect()
     }
@@ -122,7 +122,7 @@ impl Link {
         ids.map(|id| (id, self.memory[NEAR].span(self.target(id), MESSAGE))).collect()
     }
 
-    /// What the receive or the write with this id has left in the far end's memory.
+    /// What the receive or the write with this id has left in the peer's memory.
     pub(crate) fn arrived(&self, id: u64) -> u64 {
         let mut bytes = [0; MESSAGE as usize];
         self.memory[FAR].read(self.target(id), &mut bytes);

@@ -60,7 +60,7 @@ impl Lane {
         let far = context.far();
         let (sent, received) = (context.queue(4 * BURST, None)?, far.queue(4 * BURST, None)?);
         let sender = calls.spec(context, case, capacity, &sent);
-        // The far end sends nothing, and may be a device with other limits.
+        // The peer sends nothing, and may be a device with other limits.
         let receives = capacity.receives.min(far.port.device.limits.queue_depth);
         let plain = Capacity { sends: 1, receives, send_sges: 1, inline: 0 };
         let receiver = Calls::Classic.spec(far, case, plain, &received);

@@ -80,7 +80,7 @@ pub(crate) struct Options {
     /// leave the header out
     #[argh(switch)]
     no_header: bool,
-    /// be the far end on one host
+    /// be the peer on one host
     #[argh(switch, hidden_help)]
     pub(crate) agent: bool,
     /// after --, a measuring tool, rdma-ports or a probe, and its options; with --suspects, files

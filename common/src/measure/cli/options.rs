@@ -54,9 +54,9 @@ options! {
     Serve serve: bool = switch, named("serve");
     /// run both ends on this host
     Loopback loopback: bool = switch, named("loopback");
-    /// start the far end with this command, such as 'ssh node2'
+    /// start the peer with this command, such as 'ssh node2'
     Via via: Option<Vec<String>> = command, named("via").value("command");
-    /// be the far end of --via, on standard input and output
+    /// be the peer of --via, on standard input and output
     Stdio stdio: bool = switch, named("stdio");
     /// be a client on this inherited socket
     ControlFd control_fd: Option<i32> = from_text, named("control-fd").value("fd").hidden();
@@ -87,13 +87,13 @@ options! {
     GpuPath gpu_path: Option<PathChoice> = from_text,
         named("gpu-path").value("kind").sent().needs(&[Need::Gpu]);
 
-    /// the far end's device
+    /// the peer's device
     PeerDev peer_dev: Option<String> = device,
         named("peer-dev").value("device").needs(&[Need::Client]);
-    /// the far end's GID index
+    /// the peer's GID index
     PeerGidIndex peer_gid_index: Option<u8> = byte,
         named("peer-gid-index").value("n").needs(&[Need::Client]);
-    /// the far end's GPU, or none for host memory (default: its own --gpu, or else this end's)
+    /// the peer's GPU, or none for host memory (default: its own --gpu, or else this end's)
     PeerGpu peer_gpu: Option<GpuChoice> = from_text, named("peer-gpu").value("gpu").sent();
     /// the program that --via runs (default: this tool's name)
     PeerPath peer_path: Option<String> = from_text,
@@ -128,7 +128,7 @@ options! {
     Bidirectional bidirectional: bool = switch,
         named("bidirectional").short('b').sent().only(Tool::is_bandwidth)
             .excludes(&[Opt::Reversed]);
-    /// the far end transmits
+    /// the peer transmits
     Reversed reversed: bool = switch, named("reversed").sent();
     /// RC, UC, UD or SRD, as far as the operation allows (default RC; on EFA, SRD)
     Connection connection: Option<Transport> = from_text,
@@ -287,7 +287,7 @@ options! {
     /// perftest's: register memory without relaxed ordering
     DisablePcieRelaxed disable_pcie_relaxed: bool = switch,
         named("disable-pcie-relaxed").hidden().sent();
-    /// perftest's way: --gpu is this vendor's, and the far end does not follow it
+    /// perftest's way: --gpu is this vendor's, and the peer does not follow it
     GpuVendor gpu_vendor: Option<Vendor> = from_text,
         named("gpu-vendor").value("vendor").hidden().sent().needs(&[Need::Gpu]);
     /// perftest's: map a dma-buf through BAR1

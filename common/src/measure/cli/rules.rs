@@ -66,7 +66,7 @@ fn complaint(need: Need) -> String {
             return format!("has no effect here: only a TCP control channel has {what}");
         }
         Need::Via => "has no effect here: it needs --via",
-        Need::Client => "has no effect here: only the client chooses for the far end",
+        Need::Client => "has no effect here: only the client chooses for the peer",
         Need::ChoosesBursts => "has no effect on a server; give it to the client",
         Need::Receives => "needs receives, which a WRITE uses only with --imm or --verify",
         Need::RetrySettings => "needs -c RC, since only RC has settings for its retries",

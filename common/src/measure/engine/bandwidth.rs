@@ -179,7 +179,7 @@ fn receive_rest(worker: &mut Worker, job: &Job<'_>) -> Result<()> {
         let expected = worker.status.expected();
         match expected {
             Some(sent) if arrived > sent && !may_lose => {
-                let cause = format!("{arrived} messages arrived, but the far end sent only {sent}");
+                let cause = format!("{arrived} messages arrived, but the peer sent only {sent}");
                 return Err(
                     Failure::broke(cause).remedy("this is a fault of a device or its driver")
                 );

@@ -192,10 +192,10 @@ impl Follower<'_, '_> {
         };
         let size = match u32::try_from(size) {
             Ok(size) if size == self.burst.size || (size > 0 && !both_ways) => size,
-            _ => return Err(unsound("the far end has measured another size")),
+            _ => return Err(unsound("the peer has measured another size")),
         };
         let window_ns =
-            result.window_ns().ok_or_else(|| unsound("the far end has measured nothing"))?;
+            result.window_ns().ok_or_else(|| unsound("the peer has measured nothing"))?;
         (peer.sent, peer.window_ns) = (messages, window_ns);
         match self.burst.amount {
             _ if !both_ways => {}
@@ -209,9 +209,8 @@ impl Follower<'_, '_> {
             && !(0.5..2.0).contains(&(peer_unit / self.unit))
             && self.is_first_measurement()
         {
-            self.supervisor.warn(
-                "only one end has --report_gbits, so the sum that the far end prints is wrong",
-            );
+            self.supervisor
+                .warn("only one end has --report_gbits, so the sum that the peer prints is wrong");
         }
         Ok(size)
     }

@@ -22,14 +22,14 @@ impl Keys {
             if keys.first().is_some_and(|(_, first)| first.qp == peer.qp) {
                 let (has, due) = (keys.len(), own.len());
                 return Err(
-                    wire.failure(format_args!("the far end has -q {has}, and this end -q {due}"))
+                    wire.failure(format_args!("the peer has -q {has}, and this end -q {due}"))
                 );
             }
             let is_ipv4 = |key: Key| key.gid.map(|gid| gid.to_ipv4_mapped().is_some());
             if is_ipv4(key) != is_ipv4(peer) {
                 let peer = peer.gid.map_or("none".into(), |gid| gid.to_canonical().to_string());
                 return Err(Failure::could_not_start("the two ends' GIDs are not of one kind")
-                    .evidence(format!("this end has {}, and the far end {peer}", path.address))
+                    .evidence(format!("this end has {}, and the peer {peer}", path.address))
                     .remedy("choose them with -x on both ends"));
             }
             keys.push((key, peer));
@@ -73,5 +73,5 @@ fn hear_again(wire: &mut Wire<'_>, known: Key) -> Result<()> {
     if wire.read_key()?.qp == known.qp {
         return Ok(());
     }
-    Err(wire.failure("the far end has more queue pairs (-q) than this one, or is another tool"))
+    Err(wire.failure("the peer has more queue pairs (-q) than this one, or is another tool"))
 }

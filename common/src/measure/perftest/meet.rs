@@ -64,7 +64,7 @@ pub(super) fn open(
     let port = &own.ports[port_place];
     let spec = spec.on_link(port.link)?;
     supervisor.activity.add_note(format_args!(
-        "the far end is perftest {version}, which is not told the test; this end runs {}",
+        "the peer is perftest {version}, which is not told the test; this end runs {}",
         summary(&spec)
     ));
     if port.link == Link::Efa {
@@ -85,7 +85,7 @@ pub(super) fn open(
     }
     if !goes_by_gid && (port.link != Link::InfiniBand || choice.gid_index.is_some()) {
         return Err(Failure::could_not_start(
-            "this end needs a GID, and the far end goes by LID alone",
+            "this end needs a GID, and the peer goes by LID alone",
         )
         .remedy(match port.link {
             Link::Efa => "give perftest -x 0, which it needs on EFA",
@@ -131,7 +131,7 @@ fn choose_port(table: &PortTable) -> Result<usize> {
     let place = (0..table.ports.len()).min_by_key(|&place| merit(&table.ports[place])).unwrap_or(0);
     if table.ports[place].link == Link::Iwarp {
         return Err(Failure::could_not_start(
-            "iWARP needs rdma_cm (-R), which cannot work with a perftest at the far end",
+            "iWARP needs rdma_cm (-R), which cannot work with a perftest at the peer",
         )
         .remedy("run rdma-toolkit on both ends"));
     }
@@ -142,7 +142,7 @@ fn choose_port(table: &PortTable) -> Result<usize> {
 fn swap_page_and_mtu(wire: &mut Wire<'_>, mtu: u32) -> Result<(u32, u32)> {
     let page = u32::from_be_bytes(wire.swap(PAGE.to_be_bytes())?).max(PAGE);
     if page > MAX_PAGE {
-        return Err(wire.failure(format_args!("the far end says that its pages have {page} bytes")));
+        return Err(wire.failure(format_args!("the peer says that its pages have {page} bytes")));
     }
     wire.swap(CACHE_LINE.to_be_bytes())?;
     let peer_mtu = match wire.swap([b'0' + mtu.ilog2() as u8 - 7, 0])? {

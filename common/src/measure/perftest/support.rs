@@ -1,4 +1,4 @@
-//! What a perftest at the far end can do, and the tests that it cannot.
+//! What a perftest at the peer can do, and the tests that it cannot.
 
 use std::time::Duration;
 
@@ -73,7 +73,7 @@ pub(super) fn check(spec: &TestSpec, settings: &Settings, side: Side, version: u
     ];
     match refusals.iter().find(|(_, applies)| *applies) {
         Some((what, _)) => {
-            Err(Failure::usage(format!("{what} cannot work with a perftest at the far end"))
+            Err(Failure::usage(format!("{what} cannot work with a perftest at the peer"))
                 .remedy("leave it out, or run rdma-toolkit on both ends"))
         }
         None => Ok(()),

@@ -80,7 +80,7 @@ impl<'a> Wire<'a> {
     pub(super) fn check(&self) -> Result<()> {
         self.ended
             .as_ref()
-            .map_or(Ok(()), |why| Err(self.failure(format_args!("the far end is gone: {why}"))))
+            .map_or(Ok(()), |why| Err(self.failure(format_args!("the peer is gone: {why}"))))
     }
 
     /// Until the next message, takes packets that reach `port` for progress.
@@ -141,7 +141,7 @@ impl<'a> Wire<'a> {
         let length = Key::length(self.peek(Key::SHORT)?);
         let bytes = self.peek(length)?.to_vec();
         Key::decode(&bytes).ok_or_else(|| {
-            self.failure("the far end sent something else where a queue pair's address was due")
+            self.failure("the peer sent something else where a queue pair's address was due")
                 .evidence(format!("it sent '{}'", bytes[..24].escape_ascii()))
         })
     }

@@ -1,6 +1,6 @@
 //! One test from greeting to goodbye. It runs on a thread of its own, under the watchdog.
 //!
-//! The sequence is the same whatever runs at the far end: agree on a test and a path, make and
+//! The sequence is the same whatever runs at the peer: agree on a test and a path, make and
 //! connect the queues, and then run each burst and print its records. The steps that involve the
 //! peer are those of a [`PeerProtocol`]. `native` is that between two of our own tools.
 

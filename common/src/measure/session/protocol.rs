@@ -1,4 +1,4 @@
-//! The steps of a session that depend on what runs at the far end.
+//! The steps of a session that depend on what runs at the peer.
 
 use std::sync::Arc;
 

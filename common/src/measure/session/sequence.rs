@@ -102,7 +102,7 @@ fn warn_of_the_path(supervisor: &Supervisor, Agreement { plan, layout, chosen }:
         path.port.attributes.gbps.zip(path.peer_port.gbps).filter(|(own, far)| own != far)
     {
         supervisor.warn(format_args!(
-            "{} runs at {own} Gb/s, and the far end's {} at {far}; link_pct is against the slower",
+            "{} runs at {own} Gb/s, and the peer's {} at {far}; link_pct is against the slower",
             path.port, path.peer_port.name
         ));
     }
@@ -174,7 +174,7 @@ fn run_bursts(
     let status = results.finish()?;
     // A signal to this end outranks this failure, and ends the process as a signal does.
     if supervisor.is_stopping() {
-        let cause = format!("the far end ({}) was interrupted by a signal", context.peer_host);
+        let cause = format!("the peer ({}) was interrupted by a signal", context.peer_host);
         return Err(Failure::broke(cause).evidence("the records so far are sound"));
     }
     Ok(status)

@@ -1,4 +1,4 @@
-//! What the program at the far end can do.
+//! What the program at the peer can do.
 //!
 //! A plan asks these questions, and never which program it is. So the loops have no branch for any
 //! particular peer.

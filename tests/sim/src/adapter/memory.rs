@@ -23,7 +23,7 @@ const HUGETLB: u32 = ibv_access_flags::IBV_ACCESS_HUGETLB.0;
 /// Hints such as relaxed ordering, which a device may ignore.
 const OPTIONAL: u32 = 0x3ff << 20;
 
-/// The access that an operation needs at the far end.
+/// The access that an operation needs at the peer.
 pub(super) fn remote_access(op: Op) -> u32 {
     match op {
         Op::Write | Op::WriteImm => REMOTE_WRITE,
@@ -142,7 +142,7 @@ impl Regions {
         sges.iter().all(|sge| sge.length == 0 || self.resolve(pd, sge, access).is_some())
     }
 
-    /// Whether the far end may write to the memory that these local keys name.
+    /// Whether the peer may write to the memory that these local keys name.
     pub(super) fn allow_far_writes(&self, pd: Id, sges: &[ibv_sge]) -> bool {
         let by_rkey = |sge: &ibv_sge| ibv_sge { lkey: sge.lkey ^ 1, ..*sge };
         sges.iter().all(|sge| self.allow(pd, &[by_rkey(sge)], REMOTE_WRITE))

@@ -150,7 +150,7 @@ impl Table {
         let mut id = self.ids.remove(&number).ok_or(libc::ENOENT)?;
         id.binding = None;
         self.memberships.retain(|_, membership| membership.id != number);
-        // An answer that was never read still leaves a far end to tell.
+        // An answer that was never read still leaves a peer to tell.
         for message in id.channel.withdraw(|message| message.to == number) {
             if message.kind == RDMA_CM_EVENT_CONNECT_REQUEST {
                 turn_away(&message);

@@ -32,7 +32,7 @@ pub(super) fn turn_away(request: &Message) {
     request.sender.send(rejection(request.gid_type == 0 && request.lid == 0, NO_LISTENER));
 }
 
-/// The far end's parameters as an event shows them: what it issues, this end serves.
+/// The peer's parameters as an event shows them: what it issues, this end serves.
 pub(super) fn mirrored(far: Parameters) -> Parameters {
     Parameters { reads_served: far.reads_issued, reads_issued: far.reads_served, ..far }
 }
@@ -46,7 +46,7 @@ impl Id {
         self.far.as_ref().and_then(|far| far.mailbox).is_some_and(|to| to.send(message))
     }
 
-    /// A request or an answer, which tells the far end all about this one.
+    /// A request or an answer, which tells the peer all about this one.
     fn introduction(&self, kind: u32) -> Result<Message, Errno> {
         let (near, far) = (self.near()?, self.far.as_ref().ok_or(libc::EINVAL)?);
         Ok(Message {
@@ -155,7 +155,7 @@ impl Id {
         self.raise(Message::new(RDMA_CM_EVENT_DISCONNECTED, 0))
     }
 
-    /// Ends whatever there is of a connection, and tells the far end.
+    /// Ends whatever there is of a connection, and tells the peer.
     pub(super) fn end(&mut self) {
         match std::mem::replace(&mut self.state, State::Ended) {
             State::Asked | State::Answered => {
@@ -191,7 +191,7 @@ impl Id {
             (RDMA_CM_EVENT_ESTABLISHED, State::Accepted) => self.state = State::Connected,
             (RDMA_CM_EVENT_CONNECT_RESPONSE | RDMA_CM_EVENT_ESTABLISHED, _) => return None,
             (RDMA_CM_EVENT_DISCONNECTED | RDMA_CM_EVENT_REJECTED, _) => {
-                // The far end knows already.
+                // The peer knows already.
                 self.far.as_mut()?.mailbox = None;
                 self.end();
             }

@@ -1,6 +1,6 @@
 //! Reads and checks the descriptors that a provider writes.
 //!
-//! A send is a run of 16-byte segments with big-endian fields: control, then the far end's address,
+//! A send is a run of 16-byte segments with big-endian fields: control, then the peer's address,
 //! then the data or pointers to it. mlx4 and mlx5 share the opcodes and most segments.
 
 use rdma_sys::ibv_qp_type::IBV_QPT_UD;

@@ -75,7 +75,7 @@ enum Filled {
     Overran,
 }
 
-/// Completes `sends` and `receives` on `queue` before it is first polled. The far ends' own CQ
+/// Completes `sends` and `receives` on `queue` before it is first polled. The peers' own CQ
 /// shows how far the work has got. It is a FAIL if completions are lost without an event.
 fn fill(context: &ProbeContext, queue: Queue, sends: u32, receives: u32) -> Probed<Filled> {
     let total = (sends + receives) as usize;

@@ -26,7 +26,7 @@ const LARGEST_MESSAGE: u32 = 256;
 /// Where a message may be lost, a list gets several short tries.
 const TRIES_WITH_LOSS: u32 = 8;
 
-const BAD_PATH: &str = "check the cable and the far end; rdma-cqprobe tests the driver";
+const BAD_PATH: &str = "check the cable and the peer; rdma-cqprobe tests the driver";
 
 /// `shape`, without the extended calls unless a list has arrived through them.
 pub(super) fn prove(

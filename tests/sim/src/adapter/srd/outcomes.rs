@@ -82,7 +82,7 @@ impl Qp {
             sends.paused.pop_first();
             let Some(message) = sends.messages.get_mut(&serial) else { continue };
             if message.is_lost {
-                // The adapter tells a far end that fell silent from one that never answered.
+                // The adapter tells a peer that fell silent from one that never answered.
                 let status =
                     if sends.has_heard { IBV_WC_RESP_TIMEOUT_ERR } else { IBV_WC_RETRY_EXC_ERR };
                 core.counters.note(self.port, Counter::RetriesExceeded);

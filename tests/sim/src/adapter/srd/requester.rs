@@ -41,7 +41,7 @@ pub(super) struct Sends {
     pub ready: VecDeque<u64>,
     /// Those that wait until a time.
     pub paused: BTreeSet<(Nanos, u64)>,
-    /// Whether the far end has ever answered.
+    /// Whether the peer has ever answered.
     pub has_heard: bool,
 }
 
