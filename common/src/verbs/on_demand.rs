@@ -73,6 +73,8 @@ impl Device {
             Transport::Rc => claims.rc_odp_caps,
             Transport::Uc => claims.uc_odp_caps,
             Transport::Ud => claims.ud_odp_caps,
+            // Verbs have no place for such a claim.
+            Transport::Srd => 0,
         };
         Ok(Some(BufferUse::ALL.into_iter().filter(|&it| bits & 1 << it as u32 != 0).collect()))
     }
