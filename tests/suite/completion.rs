@@ -50,7 +50,7 @@ fn values_and_operands_are_offered(rig: &mut Rig) {
         ("rdma-sendbw -d sim0", "words sim0"),
         ("rdma-sendbw --peer_dev sim0:", "words sim0:1 sim0:2"),
         ("rdma-ports --ib-dev=sim1,sim0", "words --ib-dev=sim1,sim0"),
-        ("rdma-sendbw -bc ", "words RC UC UD"),
+        ("rdma-sendbw -bc ", "words RC SRD UC UD"),
         ("rdma-sendbw --format ", "words csv json perftest table tsv"),
         ("rdma-sendbw --post-calls ", "words classic extended"),
         ("rdma-sendbw -m 2", "words 2048 256"),

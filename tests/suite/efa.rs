@@ -30,7 +30,7 @@ fn send_and_read_run_on_srd_unasked(rig: &mut Rig) {
     if !rig.provider("efa") {
         return;
     }
-    assert_eq!(agreed(rig, "rdma-sendbw -n 100")[0].count("size"), 8928);
+    assert_eq!(agreed(rig, "rdma-sendbw -n 100")[0].count("bytes"), 8928);
     let cases = [
         ("rdma-sendbw -c SRD -s 8", 1),
         ("rdma-sendbw --verify -q 3 -t 7", 3),
@@ -102,7 +102,7 @@ fn a_sweep_ends_at_the_devices_limit(rig: &mut Rig) {
         rig.b.profile("roce efa_max_rdma=32768");
         for (tool, largest) in [("rdma-sendbw", 8192), ("rdma-readbw", 32768)] {
             let records = agreed(rig, &format!("{tool} -a -n 5"));
-            assert_eq!(records.last().unwrap().count("size"), largest);
+            assert_eq!(records.last().unwrap().count("bytes"), largest);
         }
     }
 }

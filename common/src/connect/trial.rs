@@ -220,7 +220,10 @@ impl PathSearch<'_> {
             let full = match self.exchange(path, &mut side_qp, path.largest_packet(), 2 * WAIT)? {
                 Ok(full) => full.round_trip,
                 // TCP and SRD find their own packet sizes.
-                Err(failure) if matches!(path.limits.link, Link::Iwarp | Link::Efa) => {
+                Err(mut failure) if matches!(path.limits.link, Link::Iwarp | Link::Efa) => {
+                    let bytes = path.largest_packet();
+                    let finding = format!("small messages pass, but not one of {bytes} bytes: ");
+                    failure.cause.insert_str(0, &finding);
                     return Ok(TrialResult::Failed(failure));
                 }
                 Err(failure) => return Ok(TrialResult::TooLarge(failure)),

@@ -40,6 +40,7 @@ mod probe_verbs;
 mod qp;
 mod qp_set;
 mod shared_file;
+mod srd;
 mod transition;
 mod transport;
 mod work;

@@ -16,7 +16,7 @@ use super::address::AddressHandle;
 use super::call::{Error, Result, blank, create, release, status};
 use super::cq::Cq;
 use super::device::Domain;
-use super::efa::{self, Destination};
+use super::srd::{self, Destination};
 use super::transport::{Op, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,7 +182,7 @@ impl Qp {
             Transport::Srd => unsafe {
                 let (context, srd) = (device.raw(), device.limits.srd);
                 let (raw, destination) =
-                    efa::create_qp(context, srd, &mut wanted, format_args!("SRD, {capacity}"))?;
+                    srd::create_qp(context, srd, &mut wanted, format_args!("SRD, {capacity}"))?;
                 (raw, null_mut(), Some(destination))
             },
             Transport::Rc | Transport::Uc | Transport::Ud => {
@@ -191,7 +191,7 @@ impl Qp {
             }
         };
         let post: (PostFn, _) = match destination.as_deref() {
-            Some(to) => (efa::post_list, std::ptr::from_ref(to).cast_mut().cast()),
+            Some(to) => (srd::post_list, std::ptr::from_ref(to).cast_mut().cast()),
             None => (post_send, raw),
         };
         Ok(Self {
