@@ -5,8 +5,9 @@
 
 use std::fmt::{self, Display};
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 
-use crate::text::printable;
+use crate::text::{printable, say};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -30,7 +31,25 @@ pub(crate) enum Kind {
     CannotOpenDevice,
     /// rdma_cm cannot be opened, so no other address will do better.
     NoRdmaCm,
+    NoServer,
+    CannotListen,
+    NoDevice,
+    PortDown,
+    CannotRegister,
+    CannotCreateCq,
+    CannotCreateQp,
+    CannotModifyQp,
+    /// No trial message crossed.
+    NoPath,
+    /// With the completion's status.
+    ErrorCompletion(u32),
+    /// The peer failed, fell silent or left.
+    PeerLost,
 }
+
+type Epilogue = Box<dyn Fn(&Failure) -> String + Send + Sync>;
+
+static EPILOGUE: OnceLock<Epilogue> = OnceLock::new();
 
 /// One word, since nearly every function can return one.
 #[derive(Clone, Debug)]
@@ -129,6 +148,19 @@ impl Failure {
     #[cold]
     pub(crate) fn raise(self) -> ! {
         std::panic::panic_any(self)
+    }
+
+    /// Has every later report of a failure end with the lines that `epilogue` gives for it.
+    pub(crate) fn end_reports_with(epilogue: impl Fn(&Self) -> String + Send + Sync + 'static) {
+        EPILOGUE.get_or_init(|| Box::new(epilogue));
+    }
+
+    /// Prints the failure that ends a run.
+    pub(crate) fn report(&self) {
+        match EPILOGUE.get() {
+            Some(epilogue) => say(format_args!("{self}\n{}", epilogue(self))),
+            None => say(self),
+        }
     }
 
     /// Everything on one line, for a `detail` field.

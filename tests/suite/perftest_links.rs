@@ -173,7 +173,7 @@ fn the_figures_are_the_records(rig: &Rig) {
     for (flag, unit) in [("", 1e9 / f64::from(8 << 20)), ("--report_gbits", 1.0)] {
         let (client, record) = both(&format!("ib_send_bw -n 50 {flag}"), "rdma-sendbw");
         let row = row(&client);
-        assert_eq!(row[..3], [65536.0, 50.0, 0.0]);
+        assert_eq!(row[..3], [65536.0, 50.0, row[3]]);
         assert!(close(row[3], record.number("gbps") * unit, 0.006));
         assert!(close(row[4], record.number("mpps"), 1e-6));
     }

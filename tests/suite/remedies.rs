@@ -163,7 +163,7 @@ fn a_fallback_to_another_version_or_a_smaller_mtu_draws_a_warning(rig: &mut Rig)
     rig.a.profile("roce mtu=1024");
     rig.via("rdma-writebw -n 5")
         .ok()
-        .says("the MTU is 1024, because this port has 1024 and the far one 4096");
+        .says("the MTU is 1024, because this port has 1024 and the peer's 4096");
     assert!(!rig.via("rdma-writebw -n 5 -m 1024").ok().stderr.contains("MTU"));
     rig.a.profile("vlan");
     rig.b.profile("vlan");

@@ -6,18 +6,25 @@
 use argh::{ArgsInfo, CommandInfoWithArgs, FlagInfo, FlagInfoKind, FromArgs, Optionality};
 
 use super::getopt::{Flag, Syntax, Word};
-use super::help::{self, HELP, Help, VERSION};
+use super::help::{self, BRIEF, COMMON, HELP, Help, VERSION};
 use crate::{Failure, Result, text};
 
 /// `-h` and `-V` print and end the process.
 pub(super) fn read<T: FromArgs + ArgsInfo>(arguments: &[String]) -> Result<T> {
     let info = T::get_args_info();
-    let flags: Vec<_> = declared(&info).map(flag).chain([HELP, VERSION]).collect();
+    let flags: Vec<_> = declared(&info).map(flag).chain(COMMON).collect();
     let (mut options, mut operands) = (Vec::new(), vec!["--".to_owned()]);
-    for word in Syntax::new(&flags).split(arguments)? {
+    let is_offered = &|long: &str| !declared(&info).any(|it| it.hidden && it.long[2..] == *long);
+    for word in (Syntax { is_offered, ..Syntax::new(&flags) }).split(arguments)? {
         match word {
             Word::Operand(operand) => operands.push(operand),
-            Word::Option(long, _) if long == HELP.long => help::print_and_exit(&help_text(&info))?,
+            Word::Option(long, _) if long == HELP.long => {
+                help::print_and_exit(&help_of(&info).text())?
+            }
+            Word::Option(long, _) if long == BRIEF.long => {
+                let examples = Vec::from_iter(info.examples.iter().map(|it| it.to_string()));
+                help::print_and_exit(&help_of(&info).brief(None, &examples))?
+            }
             Word::Option(long, _) if long == VERSION.long => {
                 help::print_and_exit(&help::version())?
             }
@@ -40,7 +47,7 @@ fn flag(declared: &FlagInfo<'static>) -> Flag {
     Flag { long: &declared.long[2..], short: declared.short, takes_value }
 }
 
-fn help_text(info: &CommandInfoWithArgs) -> String {
+fn help_of(info: &CommandInfoWithArgs) -> Help {
     let mut help = Help::new(info.description);
     for operand in info.positionals {
         let name = operand.name;
@@ -58,7 +65,7 @@ fn help_text(info: &CommandInfoWithArgs) -> String {
         };
         help.add_option(&flag(declared), value, &single_braces(declared.description));
     }
-    help.text()
+    help
 }
 
 /// argh doubles braces, as for a format string.

@@ -5,6 +5,7 @@
 
 use lexopt::{Arg, Parser};
 
+use super::hints;
 use crate::text::join;
 use crate::{Failure, Result};
 
@@ -31,12 +32,14 @@ pub(crate) struct Syntax<'a> {
     /// Whether any unambiguous beginning of a long name stands for it.
     pub(crate) allows_prefixes: bool,
     /// A better refusal of an unknown option, which it is given as it was typed.
-    pub(crate) explain_unknown: fn(&str) -> Option<Failure>,
+    pub(crate) explain_unknown: &'a dyn Fn(&str) -> Option<Failure>,
+    /// Whether the option with this long name may be suggested.
+    pub(crate) is_offered: &'a dyn Fn(&str) -> bool,
 }
 
 impl<'a> Syntax<'a> {
     pub(crate) fn new(flags: &'a [Flag]) -> Self {
-        Self { flags, allows_prefixes: false, explain_unknown: |_| None }
+        Self { flags, allows_prefixes: false, explain_unknown: &|_| None, is_offered: &|_| true }
     }
 
     /// Splits `words` into options and operands. Values, and words after `--`, are never changed.
@@ -68,11 +71,10 @@ impl<'a> Syntax<'a> {
 
     fn by_letter(&self, letter: char) -> Result<&'a Flag> {
         let flag = self.flags.iter().find(|flag| flag.short == Some(letter));
-        flag.ok_or_else(|| self.unknown(&format!("-{letter}"), &[]))
+        flag.ok_or_else(|| self.unknown(&format!("-{letter}")))
     }
 
     fn by_name(&self, typed: &str) -> Result<&'a Flag> {
-        let fold = |name: &str| name.to_ascii_lowercase().replace('_', "-");
         let name = fold(typed);
         if let Some(flag) = self.flags.iter().find(|flag| fold(flag.long) == name) {
             return Ok(flag);
@@ -84,20 +86,36 @@ impl<'a> Syntax<'a> {
         }
         match begun[..] {
             [flag] if self.allows_prefixes => Ok(flag),
-            _ => Err(self.unknown(&format!("--{typed}"), &begun)),
+            _ => Err(self.unknown(&format!("--{typed}"))),
         }
     }
 
-    fn unknown(&self, typed: &str, likely: &[&Flag]) -> Failure {
-        (self.explain_unknown)(typed).unwrap_or_else(|| {
-            let choices = join(likely.iter().map(|flag| format!("--{}", flag.long)), " or ");
-            let hint = match likely.len() {
-                1..=4 => format!("did you mean {choices}?"),
-                _ => "--help lists them".to_owned(),
-            };
-            Failure::usage(format!("there is no option {typed}; {hint}"))
-        })
+    /// A meaning comes first, then the options that begin so, and last one that is spelt alike.
+    fn unknown(&self, typed: &str) -> Failure {
+        let refusal = |hint: String| Failure::usage(format!("there is no option {typed}; {hint}"));
+        let guess = |option: String| refusal(format!("did you mean {option}?"));
+        let longs = self.flags.iter().map(|flag| flag.long);
+        let offered =
+            Vec::from_iter(longs.filter(|long| long.len() > 1 && (self.is_offered)(long)));
+        let name = typed.strip_prefix("--").map(fold).unwrap_or_default();
+        if let Some(option) = hints::by_meaning(&name, &offered) {
+            return guess(option.into());
+        }
+        let begun = offered.iter().filter(|long| !name.is_empty() && fold(long).starts_with(&name));
+        let begun = Vec::from_iter(begun.map(|long| format!("--{long}")));
+        match ((self.explain_unknown)(typed), begun.len()) {
+            (Some(failure), 0) => failure,
+            (_, 1..=4) => guess(join(begun, " or ")),
+            _ => match hints::by_spelling(&name, &offered) {
+                Some(long) => guess(format!("--{long}")),
+                None => refusal("--help lists them".into()),
+            },
+        }
     }
+}
+
+fn fold(name: &str) -> String {
+    name.to_ascii_lowercase().replace('_', "-")
 }
 
 /// The words were text when lexopt was given them.

@@ -6,6 +6,7 @@
 mod derived;
 pub(crate) mod getopt;
 pub(crate) mod help;
+mod hints;
 pub mod units;
 
 use std::process::ExitCode;
@@ -29,7 +30,7 @@ pub fn main<T: FromArgs + ArgsInfo>(
 
 pub(crate) fn finish(outcome: Result<Status>) -> ExitCode {
     let status = outcome.unwrap_or_else(|failure| {
-        text::say(&failure);
+        failure.report();
         failure.status
     });
     ExitCode::from(status as u8)

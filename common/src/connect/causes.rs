@@ -128,7 +128,8 @@ pub(crate) fn without_rdma_cm(error: verbs::Error) -> Option<Failure> {
 
 /// The end of a client's search. The `remedy` is that of the best pair, if there was any to try.
 pub(super) fn no_pair(tables: &Tables, remedy: Option<String>) -> Failure {
-    let mut failure = Failure::could_not_start("no pair of GIDs reaches each other");
+    let mut failure =
+        Failure::could_not_start("no pair of GIDs reaches each other").of_kind(Kind::NoPath);
     let mut remedy = remedy.unwrap_or_else(|| {
         "give both ends addresses of one kind on one network, \
          or choose with -d, -x, --peer-dev and --peer-gid-index"

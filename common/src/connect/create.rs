@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use crate::failure::Kind;
 use crate::host::diagnose::{self, largest};
 use crate::text::bytes;
 use crate::verbs::{self, Access, Capacity, Channel, Cq, Device, Domain, MMAP, Memory, MemoryKind};
@@ -27,6 +28,7 @@ pub(crate) fn memory(
 ) -> Result<Arc<Memory>> {
     Memory::of_kind(domain, kind, len, access).map_err(|error| {
         explain_memory(domain, error, kind, need)
+            .of_kind(Kind::CannotRegister)
             .during(format_args!("registering {}", bytes(len as u64)))
     })
 }
@@ -129,7 +131,9 @@ pub(crate) fn cq(
         }
         _ => failure,
     });
-    made.map_err(|failure| failure.during("making a completion queue"))
+    made.map_err(|failure| {
+        failure.of_kind(Kind::CannotCreateCq).during("making a completion queue")
+    })
 }
 
 /// The oldest EFAs make a channel, and then no queue that uses it.
@@ -149,7 +153,7 @@ pub(crate) fn qp(spec: &QpSpec) -> Result<Qp> {
 
 /// Why the queue pair of `spec` was refused with `error`.
 pub(crate) fn explain_qp(spec: &QpSpec, error: verbs::Error) -> Failure {
-    find_qp_fault(spec, error).during("making a queue pair")
+    find_qp_fault(spec, error).of_kind(Kind::CannotCreateQp).during("making a queue pair")
 }
 
 fn find_qp_fault(spec: &QpSpec, error: verbs::Error) -> Failure {

@@ -11,6 +11,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::channel::Channel;
 use super::greeting::Greeting;
+use crate::failure::Kind;
 use crate::os::AbandonableThread;
 use crate::{Failure, Result};
 
@@ -25,6 +26,7 @@ fn resolve(host: &str, port: u16, limit: Duration) -> Result<Vec<SocketAddr>> {
     let found = resolver.wait(limit).unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
     found.map_err(|error| {
         Failure::could_not_start(format!("the name '{host}' does not resolve"))
+            .of_kind(Kind::NoServer)
             .evidence(error)
             .remedy("check its spelling, or give an address")
     })
@@ -65,7 +67,8 @@ pub(crate) fn connect(
         if Instant::now() >= deadline {
             let failure = Failure::could_not_start(format!(
                 "no server answered at {host} port {port} in {limit:?}"
-            ));
+            ))
+            .of_kind(Kind::NoServer);
             return Err(reasons.iter().fold(failure, Failure::evidence).remedy(
                 "start the same tool there with no host, check -p and any firewall, or use --via 'ssh HOST'",
             ));

@@ -13,8 +13,8 @@ use socket2::{Domain, Socket, Type};
 
 use super::frame::Frame;
 use super::greeting::Greeting;
+use crate::failure::Kind;
 use crate::os::{self, Signals};
-use crate::text::say;
 use crate::{Failure, Result};
 
 /// A child's status when its caller greeted but never described a test.
@@ -53,6 +53,7 @@ fn open_port(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
             _ => "give both ends another -p, above 1023".into(),
         };
         Failure::could_not_start(error)
+            .of_kind(Kind::CannotListen)
             .during(format_args!("listening on port {port}"))
             .remedy(remedy)
     })
@@ -170,7 +171,7 @@ fn outcome(status: ExitStatus) -> Option<u8> {
     let code = status.code().map(|code| code as u8).unwrap_or_else(|| {
         let failure = Failure::broke(format!("the process that served the client died ({status})"))
             .remedy("if nobody killed it, the provider crashed: see dmesg, and try rdma-cqprobe");
-        say(&failure);
+        failure.report();
         failure.status as u8
     });
     (code != NOT_A_CLIENT).then_some(code)

@@ -29,7 +29,8 @@ const FREE_RESOURCES: &str = "ask for less, or free the device's resources: 'rdm
 
 impl From<verbs::Error> for Failure {
     fn from(error: verbs::Error) -> Self {
-        let failure = Failure::could_not_start(error);
+        let kind = if error.verb == "ibv_modify_qp" { Kind::CannotModifyQp } else { Kind::Other };
+        let failure = Failure::could_not_start(error).of_kind(kind);
         match error.errno {
             libc::ENOMEM | libc::EAGAIN if error.verb.starts_with("ibv_") => {
                 failure.remedy(FREE_RESOURCES)
@@ -73,6 +74,7 @@ pub fn locked_memory_limit() -> Option<u64> {
 pub fn locked_memory(limit: u64, need: u64) -> Failure {
     let (limit, need) = (bytes(limit), bytes(need));
     Failure::could_not_start(format!("the locked-memory limit is {limit}, and {need} is needed"))
+        .of_kind(Kind::CannotRegister)
         .remedy(RAISE_MEMLOCK)
 }
 
@@ -138,7 +140,7 @@ pub(super) fn no_devices(error: Option<verbs::Error>) -> Failure {
             Failure::could_not_start("this host has no RDMA device").remedy(MAKE_SOFT_ROCE)
         }
     };
-    failure.during("finding a device")
+    failure.of_kind(Kind::NoDevice).during("finding a device")
 }
 
 pub(super) fn cannot_open(device: &Listed, error: verbs::Error) -> Failure {
@@ -154,13 +156,14 @@ pub(super) fn cannot_open(device: &Listed, error: verbs::Error) -> Failure {
 
 pub(super) fn unknown_device(name: &str, ports: &[Port]) -> Failure {
     if kernel_devices().iter().any(|device| device == name) {
-        return unusable(name).during("finding a device");
+        return unusable(name).of_kind(Kind::NoDevice).during("finding a device");
     }
     let describe = |port: &Port| match port.netdev() {
         Some(netdev) => format!("{port} ({netdev}, {})", port.attributes.state),
         None => format!("{port} ({})", port.attributes.state),
     };
     Failure::could_not_start(format!("no RDMA device or netdev is called '{name}'"))
+        .of_kind(Kind::NoDevice)
         .during("finding a device")
         .remedy(format!("use one of {}", join(ports.iter().map(describe), ", ")))
 }
@@ -174,6 +177,7 @@ pub fn inactive(ports: &[Port]) -> Failure {
     let reasons: Vec<_> = ports.iter().map(why_inactive).collect();
     let causes = join(reasons.iter().map(|reason| &reason.cause), ", ");
     Failure::could_not_start(format!("no active port: {causes}"))
+        .of_kind(Kind::PortDown)
         .during("finding a port")
         .remedy(how_to_activate(ports.iter().any(awaits_subnet_manager)))
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use super::accounts::{Fault, is_receive};
 use crate::Failure;
+use crate::failure::Kind;
 use crate::verbs::{self, Completion, CompletionStatus, Device, EfaError};
 
 const BLAME_THE_DRIVER: &str =
@@ -62,6 +63,7 @@ pub(crate) fn failed(device: &Device, completion: &Completion, what: &str) -> Fa
         _ => remedy_for(status),
     };
     Failure::broke(format!("{what} failed with {status}: {meaning}"))
+        .of_kind(Kind::ErrorCompletion(status.code()))
         .evidence(format!(
             "on QP {}, with vendor error {:#x}",
             completion.qp_number(),

@@ -34,14 +34,16 @@ pub(super) fn first_account(watchdog: &Watchdog, trouble: &Trouble) -> Failure {
         Trouble::PeerFailed(failure) => {
             let mut failure = failure.clone();
             failure.step = format!("{peer} failed while {}", failure.step);
-            failure
+            if failure.kind == Kind::Other { failure.of_kind(Kind::PeerLost) } else { failure }
         }
         Trouble::PeerClosed | Trouble::PeerSaw(_) => {
             Failure::new(lost, format!("{peer} is gone: it closed the control channel"))
+                .of_kind(Kind::PeerLost)
                 .remedy("it was killed, it crashed, or its output was closed: look at that host")
         }
         Trouble::PeerSilent => {
             Failure::new(lost, format!("{peer} has been silent for {:?}", activity.timeout()))
+                .of_kind(Kind::PeerLost)
                 .remedy(
                     "it is frozen, or the network to it is cut: look at that host and the cable",
                 )

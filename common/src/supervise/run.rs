@@ -92,7 +92,7 @@ fn end(mut watchdog: Watchdog, trouble: Trouble, settings: &Settings) -> ! {
         os::exit_now(NOT_A_CLIENT.into());
     }
     if !settings.is_quiet || !is_introduced {
-        text::say(&failure);
+        failure.report();
     }
     if !settings.is_quiet {
         settings.printer.print_failure(&failure);
@@ -107,7 +107,7 @@ fn exit_if_the_ending_sticks() -> Arc<OnceLock<Failure>> {
     let _ = thread::Builder::new().spawn(move || {
         thread::sleep(LONGEST_ENDING);
         let failure = known.get_or_init(|| Failure::broke("the run failed, and so did saying why"));
-        text::say(failure);
+        failure.report();
         os::exit_now(failure.status as i32)
     });
     bare

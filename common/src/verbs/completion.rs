@@ -109,6 +109,10 @@ const STATUSES: [(&str, &str); 22] = [
 ];
 
 impl CompletionStatus {
+    pub(crate) fn code(self) -> u32 {
+        self.0
+    }
+
     pub const SUCCESS: Self = Self(ibv_wc_status::IBV_WC_SUCCESS);
     pub const FLUSHED: Self = Self(ibv_wc_status::IBV_WC_WR_FLUSH_ERR);
     pub const LOCAL_LENGTH: Self = Self(ibv_wc_status::IBV_WC_LOC_LEN_ERR);

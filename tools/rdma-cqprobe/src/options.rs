@@ -6,6 +6,7 @@ use common::probe::Given;
 common::table_options! {
     /// Checks that each active port's queues, completions and events keep the verbs contract.
     /// It needs no peer.
+    #[argh(example = "rdma-cqprobe -d mlx5_0", example = "rdma-cqprobe -v poll-count -D 10m")]
     pub(crate) struct Options {
         /// the entries to ask of the CQ under test
         #[argh(option, arg_name = "n", from_str_fn(depth))]

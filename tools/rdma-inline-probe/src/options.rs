@@ -10,6 +10,7 @@ pub(crate) const MOST_BYTES: u32 = 4096;
 common::probe_options! {
     /// Finds the largest inline message that each active port grants, and the largest that really
     /// arrives. It needs no peer.
+    #[argh(example = "rdma-inline-probe -c RC", example = "rdma-inline-probe --op write --safe")]
     pub(crate) struct Options {
         /// RC, UC or UD (default: all three)
         #[argh(option, short = 'c', arg_name = "type")]

@@ -10,9 +10,12 @@ use common::{Failure, Result, blame};
 use crate::remote::{Launch, Via};
 use crate::schedule::Pattern;
 
-/// Runs a measuring tool between many hosts and names what is bad, or audits them, as in: rdma-mesh --hosts
-/// 'gpu[01-64]' -- rdma-writebw -s 1M
+/// Runs a measuring tool between many hosts and names what is bad, or audits them.
 #[derive(FromArgs, ArgsInfo)]
+#[argh(
+    example = "rdma-mesh --hosts 'gpu[01-64]' -d all -- rdma-writebw -s 1M",
+    example = "rdma-mesh --suspects --min gbps=380 < flows.txt"
+)]
 pub(crate) struct Options {
     /// the hosts, as in 'gpu[01-64],head' (default: standard input, or the Slurm allocation)
     #[argh(option, arg_name = "list")]

@@ -25,6 +25,10 @@ const WIDTHS: std::ops::RangeInclusive<usize> = 40..=2000;
 
 /// Draws records: a sweep over size, intervals over time, a histogram, or a mesh as a heat map.
 #[derive(FromArgs, ArgsInfo)]
+#[argh(
+    example = "rdma-writebw -a node2 | rdma-plot",
+    example = "rdma-plot --svg before.txt after.txt > change.svg"
+)]
 struct Options {
     /// what to draw: Y alone, or X,Y with any number of Y (default: chosen from the records)
     #[argh(option, arg_name = "list", from_str_fn(units::list))]

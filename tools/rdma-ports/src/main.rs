@@ -14,6 +14,7 @@ use common::{Failure, Result, Status, text};
 
 /// Lists this host's RDMA ports, or checks what would stop RDMA working or slow it.
 #[derive(FromArgs, ArgsInfo)]
+#[argh(example = "rdma-ports --gids", example = "rdma-ports --check -d mlx5_0,mlx5_1")]
 struct Options {
     /// devices, ports or netdevs, with commas between (default: all)
     #[argh(option, short = 'd', arg_name = "list", from_str_fn(units::list))]

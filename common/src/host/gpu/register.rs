@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::survey::driver_remedy;
+use crate::failure::Kind;
 use crate::host::pci_place::PciPlace;
 use crate::host::sysfs::read;
 use crate::text::{bytes, join};
@@ -59,7 +60,8 @@ impl GpuMemory {
         };
         let adapter = &domain.device.name;
         let mut failure =
-            Failure::could_not_start(format!("{adapter} cannot register the memory of {gpu}"));
+            Failure::could_not_start(format!("{adapter} cannot register the memory of {gpu}"))
+                .of_kind(Kind::CannotRegister);
         let mut remedies = Vec::new();
         for &path in paths {
             let memory = Self { gpu, path, through_pcie };

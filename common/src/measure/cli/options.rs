@@ -301,10 +301,12 @@ options! {
         named("mmap-offset").value("n").hidden().needs(&[Need::File]);
     /// perftest's way: lower -m and -o to what is possible
     CutToFit cut_to_fit: bool = switch, named("cut-to-fit").hidden().sent();
+    /// perftest's way: its phrases follow a failure, and a warning is a note
+    PerftestPhrases perftest_phrases: bool = switch, named("perftest-phrases").hidden();
 
     /// a perftest habit: changes nothing, as no CPU frequency is used
     CpuFreq cpu_freq: bool = switch, named("cpu-freq").short('F');
-    /// a perftest habit: changes nothing, as no peak is printed
+    /// a perftest habit: no peak in its table
     Nopeak nopeak: bool = switch, named("nopeak").short('N');
     /// a perftest habit: Gb/s in its table, and for a perftest peer
     ReportGbits report_gbits: bool = switch, named("report-gbits");

@@ -36,6 +36,7 @@ pub(super) fn table(Command { tool, options, .. }: &Command) -> Result<Option<Ta
         only: options.output,
         json_file: options.out_json_file.clone(),
         report_gbits: options.report_gbits,
+        hides_peak: options.nopeak,
         shows_cpu_use: options.cpu_util,
         shows_each_direction: options.report_both,
         counters: options.report_counters.clone().unwrap_or_default(),

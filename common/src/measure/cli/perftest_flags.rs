@@ -126,7 +126,7 @@ pub(super) const FLAGS: &[(char, &str, Meaning)] = &[
     ('h', "help", Help),
     ('V', "version", Version),
     ('F', "CPU-freq", Nothing),
-    ('N', "noPeak", Nothing),
+    ('N', "noPeak", Same(Opt::Nopeak)),
     ('z', "comm_rdma_cm", Nothing),
     (NONE, "ipv6-addr", Nothing),
     (NONE, "no_lock", Nothing),

@@ -7,9 +7,10 @@ use super::given::Given;
 use super::options::Opt;
 use super::perftest_defaults::with_defaults;
 use super::perftest_flags::{self, ALIASES, FLAGS, Meaning};
+use super::perftest_help;
 use super::start::Role;
 use super::tool::Tool;
-use crate::cli::getopt::{Flag, Syntax, Word};
+use crate::cli::getopt::{Syntax, Word};
 use crate::cli::help;
 use crate::host::gpu::{GpuChoice, PathChoice};
 use crate::measure::perftest::MEBIBYTES;
@@ -35,20 +36,24 @@ fn link_name(tool: Tool) -> String {
     format!("ib_{}_{kind}", tool.name.trim_start_matches("rdma-").trim_end_matches(kind))
 }
 
-/// Whether this process was started as perftest's counterpart of `tool`.
+/// Whether this process was started as perftest's counterpart of `tool`. Sites copy that under
+/// names such as `ib_write_bw_nongdr`.
 pub(super) fn is_link(tool: Tool) -> bool {
     let started_as = std::env::args_os().next().unwrap_or_default();
-    Path::new(&started_as).file_name().is_some_and(|name| *name == *link_name(tool))
+    let name = Path::new(&started_as).file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(link_name(tool).as_bytes())
 }
 
 /// Reads perftest's flags. `-h` and `-V` print and end the process.
 pub(super) fn read(tool: Tool, arguments: &[String]) -> Result<Command> {
+    text::call_warnings_notes();
     let (mut given, modifiers) = translate(tool, arguments)?;
     combine_gpu_flags(&mut given, &modifiers)?;
     combine(tool, &mut given, modifiers)?;
     drop_what_perftest_ignores(tool, &mut given);
     drop_what_has_no_effect(tool, &mut given);
     given.set(Opt::Format, "perftest");
+    given.set(Opt::PerftestPhrases, "");
     given.check_applies_to(tool)?;
     let typed = Command::new(tool, given)?;
     let mut given = with_defaults(&typed);
@@ -64,8 +69,8 @@ fn translate(tool: Tool, arguments: &[String]) -> Result<(Given, Modifiers)> {
     let respell = |word: &String| {
         ALIASES.iter().find(|alias| alias.0 == word).map_or(word.clone(), |alias| alias.1.into())
     };
-    let (flags, explain_unknown) = (perftest_flags::for_getopt(), perftest_flags::explain_unknown);
-    let syntax = Syntax { flags: &flags, allows_prefixes: true, explain_unknown };
+    let (flags, explain_unknown) = (perftest_flags::for_getopt(), &perftest_flags::explain_unknown);
+    let syntax = Syntax { allows_prefixes: true, explain_unknown, ..Syntax::new(&flags) };
     let (mut given, mut modifiers) = (Given::default(), Modifiers::default());
     for word in syntax.split(&Vec::from_iter(arguments.iter().map(respell)))? {
         let (long, value) = match word {
@@ -102,7 +107,7 @@ fn translate(tool: Tool, arguments: &[String]) -> Result<(Given, Modifiers)> {
             Meaning::RateUnits => modifiers.rate_units = Some(value),
             Meaning::RateLimitType => modifiers.rate_limit_type = Some(value),
             Meaning::OutJson => modifiers.writes_json = true,
-            Meaning::Help => help::print_and_exit(&help_text(tool))?,
+            Meaning::Help => help::print_and_exit(&perftest_help::text(tool, &link_name(tool)))?,
             Meaning::Version => {
                 help::print_and_exit(&format!("Version: 6.06\n{}", help::version()))?
             }
@@ -213,6 +218,7 @@ fn drop_what_perftest_ignores(tool: Tool, given: &mut Given) {
         (Opt::Size, has(Opt::All) || (inapplicable(Opt::Size) && is(Opt::Size, "8"))),
         (Opt::Margin, !has(Opt::Duration) || has(Opt::RunInfinitely)),
         (Opt::Reversed, has(Opt::Bidirectional)),
+        (Opt::GidIndex, has(Opt::RdmaCm)),
         (Opt::Tclass, has(Opt::Tos) && has(Opt::RdmaCm)),
         (Opt::Tos, has(Opt::Tclass) && !has(Opt::RdmaCm)),
         (Opt::PkeyIndex, has(Opt::RdmaCm) && is(Opt::PkeyIndex, "0")),
@@ -249,28 +255,4 @@ fn drop_what_has_no_effect(tool: Tool, given: &mut Given) {
             text::warn(format_args!("{option} {value} has no effect: {why}"));
         }
     }
-}
-
-fn help_text(tool: Tool) -> String {
-    let line = |(flag, &(.., meaning)): (Flag, &(char, &str, Meaning))| {
-        if meaning.option().is_some_and(|option| !option.applies_to(tool)) {
-            return None;
-        }
-        let note = if matches!(meaning, Meaning::Nothing | Meaning::Ignored(..)) {
-            "  (no effect)"
-        } else {
-            ""
-        };
-        let short = flag.short.map_or("   ".into(), |letter| format!("-{letter},"));
-        let value = if flag.takes_value { "=VALUE" } else { "" };
-        Some(format!("  {short} --{}{value}{note}\n", flag.long))
-    };
-    format!(
-        "Usage: {} [OPTIONS] [HOST]\n\n{}\nThis is {} with perftest's flags, defaults and table.\n\
-         A long name may be shortened.\n\n{}\nrdma-toolkit-perftest(7) describes each.\n",
-        link_name(tool),
-        tool.summary,
-        tool.name,
-        text::join(perftest_flags::for_getopt().into_iter().zip(FLAGS).filter_map(line), ""),
-    )
 }

@@ -16,7 +16,7 @@ use super::tool::Tool;
 use super::{output, own_line, perftest_line, rules};
 use crate::control::{DEFAULT_PORT, Greeting, Listener, Service};
 use crate::measure::engine;
-use crate::measure::perftest::{PerftestProtocol, Table};
+use crate::measure::perftest::{PerftestProtocol, Table, adopt_phrases};
 use crate::measure::session::{self, NativeProtocol, Opened, PeerProtocol, Start};
 use crate::measure::spec::TestSpec;
 use crate::os::{self, Signals};
@@ -28,8 +28,20 @@ pub fn main(tool: Tool) -> ExitCode {
     os::obey_signals();
     text::set_program(tool.name);
     verbs::prepare_scatter_switch();
-    let read = if perftest_line::is_link(tool) { perftest_line::read } else { own_line::read };
+    let is_link = perftest_line::is_link(tool);
+    let read = if is_link { perftest_line::read } else { own_line::read };
     let command = cli::arguments().and_then(|arguments| read(tool, &arguments));
+    match &command {
+        Ok(command) if command.options.perftest_phrases => {
+            let server = match &command.role {
+                Role::Session(Start::Connect { host, port, .. }) => Some(format!("{host}:{port}")),
+                _ => None,
+            };
+            adopt_phrases(server, command.options.port.unwrap_or(DEFAULT_PORT));
+        }
+        Err(_) if is_link => adopt_phrases(None, DEFAULT_PORT),
+        _ => {}
+    }
     command.and_then(start).unwrap_or_else(|failure| cli::finish(Err(failure)))
 }
 

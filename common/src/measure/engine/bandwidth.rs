@@ -43,6 +43,9 @@ pub(super) fn run(
             poll_or_idle(worker, SHORT_SLEEP)?;
         }
         window.extend();
+        if let Some(peak) = worker.sender.as_ref().and_then(|sender| sender.peak) {
+            worker.status.peak.store(peak.per_second().to_bits(), Relaxed);
+        }
         if window.drained.fetch_add(1, AcqRel) + 1 == plan.spec.threads as usize {
             (job.tell)(Event::Drained);
         }

@@ -3,6 +3,7 @@
 //! Nothing here touches a queue, so the session and the watchdog can both use it while a thread is
 //! stuck in the provider.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -26,6 +27,8 @@ pub(crate) struct Sample {
     pub(crate) arrived: u64,
     /// The window so far, which counts only on the leader.
     pub(crate) window_ns: u64,
+    /// The best rate of `sent` over a short time, in messages a second; 0 if it is unknown.
+    pub(crate) peak: f64,
     /// CPU time, and the time over which it was used.
     pub(crate) cpu_ns: u64,
     pub(crate) wall_ns: u64,
@@ -130,6 +133,11 @@ impl BurstStatus {
             window_ns: if is_last { window.length_ns() } else { nanoseconds(window.elapsed()) },
             sent: self.completed(),
             arrived: self.arrived(),
+            // Several threads' peaks need not fall at one time.
+            peak: match &self.lanes[..] {
+                [lane] => f64::from_bits(lane.peak.load(Relaxed)),
+                _ => 0.0,
+            },
             cpu_ns: nanoseconds(os::cpu_time().saturating_sub(cpu_time_before)),
             wall_ns: nanoseconds(self.time_since_beginning()),
             paused_ns: nanoseconds(self.pauses.total().saturating_sub(earlier_pauses)),

@@ -23,6 +23,7 @@ mod latency_fast;
 mod pacer;
 mod patience;
 mod payload;
+mod peak;
 mod ping_pong;
 mod placement;
 mod post_call_tuner;

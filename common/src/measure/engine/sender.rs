@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::lane::Lane;
 use super::pacer::{Pacer, RateLimit};
 use super::payload::Payload;
+use super::peak::Peak;
 use super::post_call_tuner::PostCallTuner;
 use crate::ledger::{AnyOrder, Fault, SendAccount, post_refused, queue_of, send_id, unsound};
 use crate::measure::spec::{Amount, Batching, Burst, LongPath, Plan, Spacing};
@@ -38,6 +39,8 @@ pub(super) struct Sender {
     tuner: Option<PostCallTuner>,
     pub(super) extended: bool,
     pacer: Pacer,
+    /// There is one in a counted burst.
+    pub(super) peak: Option<Peak>,
     start_ns: u64,
     /// The messages of this burst, over all queues: those posted and completed, how many the
     /// pacer allows, and how many there will be.
@@ -75,6 +78,7 @@ impl Sender {
             extended,
             tuner: has_choice.then(PostCallTuner::default),
             pacer: Pacer::default(),
+            peak: None,
             start_ns: 0,
             posted: 0,
             completed: 0,
@@ -105,6 +109,9 @@ impl Sender {
         self.turns.extend(0..queues as u16);
         (self.posted, self.completed, self.allowed, self.paced_at) = (0, 0, 0, u64::MAX);
         self.total = each.saturating_mul(queues as u64);
+        let signal_every = self.batching.signal_every.into();
+        self.peak = matches!(burst.amount, Amount::Count(_))
+            .then(|| Peak::new(self.total, queues as u64, self.depth, signal_every));
     }
 
     fn build(&self, plan: &Plan, lane: &Lane, size: u32, region: usize) -> SendBatch {
@@ -187,8 +194,10 @@ impl Sender {
             return;
         }
         self.paced_at = self.completed;
-        match self.pacer.limit(os::now_ns() - self.start_ns, self.completed) {
-            Some(limit) => self.allowed = limit.clamp(self.posted, self.total),
+        let (elapsed, completed) = (os::now_ns() - self.start_ns, self.completed);
+        let step_end = self.peak.as_mut().map_or(u64::MAX, |peak| peak.observe(elapsed, completed));
+        match self.pacer.limit(elapsed, completed) {
+            Some(limit) => self.allowed = limit.min(step_end).clamp(self.posted, self.total),
             None => self.stop(),
         }
     }

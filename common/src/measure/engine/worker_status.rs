@@ -36,6 +36,8 @@ pub(crate) struct WorkerStatus {
     pub(super) posted: AtomicU64,
     pub(super) completed: AtomicU64,
     pub(super) arrived: AtomicU64,
+    /// The bits of its peak in messages a second, once it has sent all; otherwise of 0.
+    pub(super) peak: AtomicU64,
     /// Whether completions of its own sends are due.
     pub(super) sending: AtomicBool,
     /// Whether arrivals are due that no acknowledgement vouches for.
@@ -54,6 +56,7 @@ impl WorkerStatus {
             posted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             arrived: AtomicU64::new(0),
+            peak: AtomicU64::new(0),
             sending: AtomicBool::new(false),
             receiving: AtomicBool::new(false),
             running: AtomicBool::new(false),
@@ -66,7 +69,7 @@ impl WorkerStatus {
     }
 
     pub(super) fn reset(&self) {
-        for count in [&self.posted, &self.completed, &self.arrived] {
+        for count in [&self.posted, &self.completed, &self.arrived, &self.peak] {
             count.store(0, Relaxed);
         }
         self.expected.store(UNKNOWN, Relaxed);

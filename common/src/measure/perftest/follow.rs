@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::keys::Keys;
 use super::messages::PeerResult;
 use super::pauses;
+use super::table::has_peak;
 use super::wire::Wire;
 use crate::Result;
 use crate::host::Port;
@@ -156,8 +157,10 @@ impl Follower<'_, '_> {
                 (true, both) => (is_sweep, both && !is_timed, false),
             };
         let mpps = own.sent as f64 * 1e3 / own.window_ns.max(1) as f64;
-        let bandwidth = mpps * f64::from(size) / 125.0 / self.unit;
-        let own = PeerResult { size: size.into(), messages: own.sent, bandwidth, mpps };
+        let [bandwidth, peak] =
+            [mpps, mpps.max(own.peak / 1e6)].map(|mpps| mpps * f64::from(size) / 125.0 / self.unit);
+        let peak = if has_peak(plan) { peak } else { 0.0 };
+        let own = PeerResult { size: size.into(), messages: own.sent, bandwidth, peak, mpps };
         activity.step(format_args!("waiting for perftest to finish {size} bytes"));
         if plan.peer_sends() && !plan.is_seen_by_receiver() {
             self.wire.follow_traffic(port);
@@ -184,7 +187,7 @@ impl Follower<'_, '_> {
 
     /// Puts the peer's result into the samples, and gives the size that it is for.
     fn take_in(&self, result: PeerResult, own: &mut Sample, peer: &mut Sample) -> Result<u32> {
-        let PeerResult { size, messages, bandwidth, mpps } = result;
+        let PeerResult { size, messages, bandwidth, peak, mpps } = result;
         let both_ways = self.plan.spec.is_bidirectional();
         let unsound = |what: &str| {
             let reported = format!("it reports {messages} messages of {size} bytes at {mpps} Mpps");
@@ -197,6 +200,7 @@ impl Follower<'_, '_> {
         let window_ns =
             result.window_ns().ok_or_else(|| unsound("the peer has measured nothing"))?;
         (peer.sent, peer.window_ns) = (messages, window_ns);
+        peer.peak = Some(mpps * 1e6 * peak / bandwidth).filter(|it| it.is_finite()).unwrap_or(0.0);
         match self.burst.amount {
             _ if !both_ways => {}
             Amount::Count(_) => own.window_ns = own.window_ns.max(window_ns),

@@ -70,17 +70,19 @@ pub(super) struct PeerResult {
     pub(super) messages: u64,
     /// In the unit that its sender prints, which the message does not name.
     pub(super) bandwidth: f64,
+    pub(super) peak: f64,
     pub(super) mpps: f64,
 }
 
 impl PeerResult {
-    /// The third word is the peak.
     pub(super) fn encode(&self) -> [u64; 5] {
-        [self.size, self.messages, 0, self.bandwidth.to_bits(), self.mpps.to_bits()]
+        let Self { size, messages, bandwidth, peak, mpps } = *self;
+        [size, messages, peak.to_bits(), bandwidth.to_bits(), mpps.to_bits()]
     }
 
-    pub(super) fn decode([size, messages, _, bandwidth, mpps]: [u64; 5]) -> Self {
-        Self { size, messages, bandwidth: f64::from_bits(bandwidth), mpps: f64::from_bits(mpps) }
+    pub(super) fn decode([size, messages, peak, bandwidth, mpps]: [u64; 5]) -> Self {
+        let [peak, bandwidth, mpps] = [peak, bandwidth, mpps].map(f64::from_bits);
+        Self { size, messages, bandwidth, peak, mpps }
     }
 
     /// How long the messages took, from the one figure that has a fixed unit.

@@ -12,6 +12,7 @@ mod keys;
 mod meet;
 mod messages;
 mod pauses;
+mod phrases;
 mod preamble;
 mod protocol;
 mod support;
@@ -19,6 +20,7 @@ mod table;
 mod units;
 mod wire;
 
+pub(super) use phrases::adopt_phrases;
 pub(super) use protocol::PerftestProtocol;
 pub(super) use table::{Figure, Table, TableOptions};
 pub(super) use units::MEBIBYTES;

@@ -12,6 +12,7 @@ use crate::{Failure, Result};
 
 /// The most lines that `-H` lists.
 const MAX_LISTED: usize = 10_000_000;
+const MAX_COUNT_WITH_PEAK: u64 = 20_000;
 
 /// The one figure that `--output` asks for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +39,7 @@ pub(crate) struct TableOptions {
     pub(crate) only: Option<Figure>,
     pub(crate) json_file: Option<String>,
     pub(crate) report_gbits: bool,
+    pub(crate) hides_peak: bool,
     pub(crate) shows_cpu_use: bool,
     pub(crate) shows_each_direction: bool,
     /// The port's counters whose change is printed.
@@ -79,7 +81,7 @@ impl Output for Table {
         };
         let mut row = match plan.spec.is_latency {
             true => self.latency(plan, records),
-            false => self.bandwidth(plan, record, ""),
+            false => self.bandwidth(measurement, record, ""),
         };
         if !plan.spec.is_latency {
             let (bandwidth, rate) = self.rates(record, "");
@@ -88,7 +90,7 @@ impl Output for Table {
         }
         let text = match self.options.only {
             Some(figure) => self.only(figure, plan, record, &mut row),
-            None => self.rows(plan, records, &row),
+            None => self.rows(measurement, records, &row),
         };
         write_stdout(&text)?;
         let file = self.options.json_file.as_ref();
@@ -145,8 +147,8 @@ impl Table {
         self.options.counters.iter().map(read).collect()
     }
 
-    fn rows(&mut self, plan: &Plan, records: &[Record], row: &Row) -> String {
-        let (record, mut text) = (&records[0], String::new());
+    fn rows(&mut self, measurement: &Measurement<'_>, records: &[Record], row: &Row) -> String {
+        let (plan, record, mut text) = (measurement.context.plan, &records[0], String::new());
         if !std::mem::replace(&mut self.has_rows, true) {
             text += &row.heading;
         }
@@ -159,7 +161,7 @@ impl Table {
             .into_iter()
             .filter(|_| self.options.shows_each_direction && plan.counts_both_ways())
         {
-            let Row { heading, line, .. } = self.bandwidth(plan, record, part);
+            let Row { heading, line, .. } = self.bandwidth(measurement, record, part);
             text += &format!("{RULE}\n {whose} results: \n{RULE}{heading}{line}");
         }
         text
@@ -188,15 +190,30 @@ impl Table {
         (gbps.map(|gbps| gbps / unit(self.options.report_gbits)), mpps)
     }
 
-    fn bandwidth(&self, plan: &Plan, record: &Record, part: &str) -> Row {
+    /// The peak in the table's unit, of all or of a `part`. perftest says "none" with 0.
+    fn peak(&self, measurement: &Measurement<'_>, part: &str) -> f64 {
+        let plan = measurement.context.plan;
+        if self.options.hides_peak || !has_peak(plan) {
+            return 0.0;
+        }
+        let [own, peer] = [plan.side, plan.side.other()].map(|side| measurement.peak_gbps(side));
+        let gbps = match part {
+            "out_" => own,
+            "in_" => peer,
+            _ => own + peer,
+        };
+        gbps / unit(self.options.report_gbits)
+    }
+
+    fn bandwidth(&self, measurement: &Measurement<'_>, record: &Record, part: &str) -> Row {
+        let plan = measurement.context.plan;
         let (unit, (average, rate)) = (self.unit_name(), self.rates(record, part));
         let counted = if plan.spec.is_bidirectional() && part.is_empty() { "out_" } else { part };
         let (bytes, count) = (record.get("bytes"), record.get(&format!("{counted}messages")));
         let slow = self.options.report_gbits && average.is_some_and(|gbps| gbps < 0.1);
         let decimals = if slow { 6 } else { 2 };
-        // A peak would cost a clock reading for each message. 0 is how perftest says "none".
-        let (peak, average, rate) =
-            (cell(Some(0.0), decimals), cell(average, decimals), cell(rate, 6));
+        let peak = average.map(|_| self.peak(measurement, part));
+        let (peak, average, rate) = (cell(peak, decimals), cell(average, decimals), cell(rate, 6));
         let line = match slow {
             true => format!(
                 " {bytes:7}    {count}           {peak}            {average}            {rate}"
@@ -263,6 +280,12 @@ impl Table {
         }
         Row { heading: row.heading + "\n", line: row.line + "\n", ..row }
     }
+}
+
+/// Whether perftest would find a peak at this end.
+pub(super) fn has_peak(plan: &Plan) -> bool {
+    let only_receives = plan.uses_receives() && !plan.sends();
+    matches!(plan.amount(), Amount::Count(..=MAX_COUNT_WITH_PEAK)) && !only_receives
 }
 
 fn is_timed(plan: &Plan) -> bool {

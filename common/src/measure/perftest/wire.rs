@@ -12,6 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 
 use super::messages::Key;
 use crate::control::{Channel, Side};
+use crate::failure::Kind;
 use crate::host::Port;
 use crate::supervise::Activity;
 use crate::{Failure, Result, Status, os};
@@ -73,7 +74,7 @@ impl<'a> Wire<'a> {
     }
 
     pub(super) fn failure(&self, cause: impl std::fmt::Display) -> Failure {
-        Failure::new(self.status, cause).remedy(SAME_FLAGS)
+        Failure::new(self.status, cause).of_kind(Kind::PeerLost).remedy(SAME_FLAGS)
     }
 
     /// Fails once the peer has gone.

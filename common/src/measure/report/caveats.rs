@@ -20,11 +20,11 @@ pub(crate) fn pauses(measurement: &Measurement<'_>) -> Vec<String> {
     // One round trip can hold the whole of a pause, however long the run.
     let least = if is_latency { 0.0 } else { TOLERANCE * measurement.leader().window_ns as f64 };
     let mut warnings = Vec::new();
-    for (whose, sample) in [("this", own), ("the far", peer)] {
+    for (whose, sample) in [("this end", own), ("the peer", peer)] {
         if sample.paused_ns as f64 > least {
             let seconds = sample.paused_ns as f64 / 1e9;
             warnings.push(format!(
-                "at {size} bytes, {whose} end was suspended, or kept off the CPU, \
+                "at {size} bytes, {whose} was suspended, or kept off the CPU, \
                  for {seconds:.2}s, so {effect}"
             ));
         }
@@ -137,5 +137,5 @@ pub(crate) fn smaller_mtu(RunContext { path, in_force, .. }: &RunContext<'_>) ->
         ));
     }
     (path.request.mtu.is_none() && own != peer)
-        .then(|| format!("the MTU is {used}, because this port has {own} and the far one {peer}"))
+        .then(|| format!("the MTU is {used}, because this port has {own} and the peer's {peer}"))
 }

@@ -96,6 +96,15 @@ impl Measurement<'_> {
         }
     }
 
+    /// The best rate of the messages that `side` started, in Gb/s, and never below their average.
+    pub(crate) fn peak_gbps(&self, side: Side) -> f64 {
+        let (sample, counted) = (self.sample(side), self.flow_from(side).counted as f64);
+        let average = counted * 1e9 / self.leader().window_ns as f64;
+        // The sender's peak counts messages that were lost, and not the copies of a multicast.
+        let peak = sample.peak * counted / sample.sent.max(1) as f64;
+        average.max(peak) * f64::from(self.size) * 8.0 / 1e9
+    }
+
     /// The messages or round trips that the figures count.
     pub(crate) fn counted(&self) -> u64 {
         self.total().counted
@@ -118,7 +127,7 @@ impl Measurement<'_> {
             ))
             .remedy("raise -D, or give a number of messages with -n"));
         }
-        for (whose, sample) in [("this", &self.own), ("the far", &self.peer)] {
+        for (whose, sample) in [("this", &self.own), ("the peer's", &self.peer)] {
             if let Some(moved) = sample.counters.moved() {
                 warnings.push(format!("at {size} bytes, {whose} port's counters moved: {moved}"));
             }

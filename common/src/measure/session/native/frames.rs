@@ -78,6 +78,7 @@ pub(super) fn sample_frames(sample: &Sample) -> Vec<Frame> {
         .with("arrived", sample.arrived)
         .with("last", sample.is_last)
         .with("window-ns", sample.window_ns)
+        .with("peak", sample.peak)
         .with("cpu-ns", sample.cpu_ns)
         .with("wall-ns", sample.wall_ns)
         .with("paused-ns", sample.paused_ns)
@@ -124,6 +125,7 @@ impl SampleReader {
             sent: frame.get("sent")?,
             arrived: frame.get("arrived")?,
             window_ns: frame.get("window-ns")?,
+            peak: frame.optional("peak")?.filter(|peak: &f64| peak.is_finite()).unwrap_or(0.0),
             cpu_ns: frame.get("cpu-ns")?,
             wall_ns: frame.get("wall-ns")?,
             paused_ns: frame.optional("paused-ns")?.unwrap_or(0),
@@ -155,6 +157,7 @@ mod tests {
             sent: 1,
             arrived: 2,
             window_ns: 3,
+            peak: 2.5,
             cpu_ns: 4,
             wall_ns: 5,
             paused_ns: 8,
