@@ -21,6 +21,7 @@ mod gpu_declarations;
 mod gpu_faults;
 mod gpu_links;
 mod gpu_topology;
+mod host_lists;
 mod inline_probe;
 mod install;
 mod known_links;
