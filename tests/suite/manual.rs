@@ -1,10 +1,10 @@
-//! The manual: it has its sections, agrees with `--help`, and its examples run.
+//! The manual: it has its sections, agrees with `--help`, and its examples and jobs run.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use harness::{Host, Rig, binaries, repository};
+use harness::{Backend, Host, Rig, binaries, repository};
 
 use crate::measuring;
 
@@ -113,10 +113,10 @@ const FAULTS: [(&str, &str, i32); 5] = [
     ("-I 928", "inline-928", 1),
 ];
 
-/// The commands of a page's examples, each with the output that is shown under it.
-fn examples(page: &str) -> Vec<(String, String)> {
+/// The commands in the section `title`, each with the output that is shown under it.
+fn examples(page: &str, title: &str) -> Vec<(String, String)> {
     let mut examples: Vec<(String, String)> = Vec::new();
-    for block in section(page, "EXAMPLES").unwrap().split(".nf\n").skip(1) {
+    for block in section(page, title).unwrap().split(".nf\n").skip(1) {
         let lines = block.split("\n.fi").next().unwrap().lines();
         let mut prompted = false;
         for line in lines.filter(|line| !line.starts_with('.')) {
@@ -139,7 +139,7 @@ fn verdicts(text: &str) -> Vec<&str> {
     text.split_whitespace().filter(|word| ["PASS", "FAIL", "NOTE"].contains(word)).collect()
 }
 
-fn run_examples(rig: &mut Rig, page: &str) {
+fn run_examples(rig: &mut Rig, page: &str, title: &str) {
     let here = rig.a.scratch().to_owned();
     for (name, script) in STUBS {
         fs::write(here.join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
@@ -152,7 +152,7 @@ fn run_examples(rig: &mut Rig, page: &str) {
     if page.starts_with(".TH RDMA-TOOLKIT-EFA ") && !rig.provider("efa") {
         return;
     }
-    let examples = examples(page);
+    let examples = examples(page, title);
     assert!(!examples.is_empty());
     for (command, shown) in examples {
         // Those that show their output were run on a host with one port.
@@ -162,6 +162,9 @@ fn run_examples(rig: &mut Rig, page: &str) {
         rig.a.fault(fault);
         let mut command = command.replace("gpu[01-64]", "gpu[01-02]").replace("-D 10 ", "-D 1 ");
         command = command.replace("--duration 8h", "--duration 1").replace("link_pct=85", "gbps=0");
+        command = command.replace("-D 10\n", "-D 1\n");
+        // Two simulated runs differ by chance, so only a collapse counts as worse.
+        command = command.replace("rdma-diff before.json", "rdma-diff --tolerance 99 before.json");
         // A host that is connected to, and not started by ssh, is a server on a local port.
         let connects = command.contains(" node2") && !command.contains("ssh node2");
         let server = connects
@@ -170,7 +173,10 @@ fn run_examples(rig: &mut Rig, page: &str) {
             command = command.replace("node2", &format!("127.0.0.1:{port}"));
         }
         // How fast simulated hosts are is chance, so a bound that all meet replaces the median.
-        if !command.contains("--min") && !command.contains("-- rdma-ports") {
+        if !command.contains("--min")
+            && !command.contains("-- rdma-ports")
+            && !command.contains("-- rdma-counters")
+        {
             let speed = if command.contains("lat") { "p50_us" } else { "gbps" };
             command = command.replace("rdma-mesh ", &format!("rdma-mesh --min {speed}=0 "));
         }
@@ -185,5 +191,18 @@ fn run_examples(rig: &mut Rig, page: &str) {
 #[test]
 #[ignore = "takes half a minute: scripts/test"]
 fn the_examples_run() {
-    measuring::in_parallel(&pages(), |rig, (_, page)| run_examples(rig, page));
+    measuring::in_parallel(&pages(), |rig, (_, page)| run_examples(rig, page, "EXAMPLES"));
+}
+
+#[test]
+#[ignore = "runs every probe: scripts/test"]
+fn the_common_jobs_run() {
+    let page = page("rdma-toolkit.7");
+    let jobs = section(&page, "COMMON JOBS").unwrap();
+    let jobs = Vec::from_iter(jobs.split("\n.SS ").skip(1));
+    assert!(jobs.len() >= 12);
+    for job in jobs {
+        assert!(job.contains("\n.nf\n"), "this job has no command: {job}");
+    }
+    run_examples(&mut Rig::new(Backend::Sim), &page, "COMMON JOBS");
 }
