@@ -1,4 +1,6 @@
 //! The ethtool statistics of the host's interfaces: the files in each one's `ethtool` folder.
+//!
+//! An interface without that folder has no statistics. Where it is a file, the request fails.
 
 use std::ffi::CStr;
 use std::fs;
@@ -18,8 +20,13 @@ pub(crate) unsafe fn ioctl(request: *mut libc::ifreq) -> Option<Result<(), Errno
     // SAFETY: the request has a name and a command.
     let (name, data) =
         unsafe { (CStr::from_ptr((*request).ifr_name.as_ptr()), (*request).ifr_ifru.ifru_data) };
-    let folder = config().sysfs.join("class/net").join(name.to_str().ok()?).join("ethtool");
-    let mut files: Vec<_> = fs::read_dir(folder).ok()?.flatten().collect();
+    let interface = config().sysfs.join("class/net").join(name.to_str().ok()?);
+    let folder = interface.join("ethtool");
+    let Ok(files) = fs::read_dir(&folder) else {
+        let errno = if folder.exists() { libc::EIO } else { libc::EOPNOTSUPP };
+        return interface.exists().then_some(Err(errno));
+    };
+    let mut files: Vec<_> = files.flatten().collect();
     files.sort_by_key(fs::DirEntry::file_name);
     let mut answer = (files.len() as u32).to_ne_bytes().to_vec();
     // SAFETY: every command begins with its number.

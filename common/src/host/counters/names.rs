@@ -26,6 +26,9 @@ pub(super) enum Scope {
     Iwarp,
     /// Where no Ethernet interface counts the same thing.
     WithoutInterface,
+    /// Where the driver has no counter of its own for the column. bnxt_re can have both, and hfi1
+    /// puts flits of 8 bytes where words of 4 belong.
+    WithoutDriverCounter,
 }
 
 /// What a counter does when it is full.
@@ -56,7 +59,8 @@ const fn group(place: Place, column: &'static str, names: &'static str) -> Group
 
 /// Most devices have these in 64 bits, which are all but never read at exactly 2^32 - 1.
 const fn traffic(column: &'static str, name: &'static str, unit: u64) -> Group {
-    Group { width: Width::Sticks(32), unit, ..group(Place::Standard, column, name) }
+    let (scope, width) = (Scope::WithoutDriverCounter, Width::Sticks(32));
+    Group { scope, width, unit, ..group(Place::Standard, column, name) }
 }
 
 const fn link(column: &'static str, bits: u32, names: &'static str) -> Group {
@@ -77,7 +81,7 @@ const fn ethtool(column: &'static str, names: &'static str) -> Group {
 }
 
 pub(super) const GROUPS: &[Group] = &[
-    // mlx5, mlx4, hfi1 and any other driver that answers management datagrams.
+    // mlx5, mlx4 and any other driver that answers management datagrams.
     traffic("tx_bytes", "port_xmit_data", 4),
     traffic("rx_bytes", "port_rcv_data", 4),
     traffic("tx_packets", "port_xmit_packets", 1),
@@ -97,6 +101,7 @@ pub(super) const GROUPS: &[Group] = &[
     narrow("sequence_errors", "packet_seq_err implied_nak_seq_err out_of_sequence"),
     driver("congestion", "np_ecn_marked_roce_packets np_cnp_sent rp_cnp_handled rp_cnp_ignored"),
     driver("errors", "rx_icrc_encapsulated"),
+    ethtool("errors", "rx_symbol_err_phy"),
     ethtool("discards", "rx_discards_phy tx_discards_phy"),
     ethtool("rx_pauses", "rx_prio#_pause rx_global_pause"),
     ethtool("tx_pauses", "tx_prio#_pause tx_global_pause"),
@@ -113,8 +118,9 @@ pub(super) const GROUPS: &[Group] = &[
     driver("rx_bytes", "rx_bytes"),
     driver("tx_packets", "tx_pkts"),
     driver("rx_packets", "rx_pkts"),
-    // bnxt_re
+    // bnxt_re, whose interface leaves frames with a wrong checksum out of its rx_errors.
     driver("errors", "rx_roce_errors tx_roce_errors"),
+    ethtool("errors", "rx_fcs_err_frames rx_align_err_frames"),
     driver("discards", "rx_roce_discards tx_roce_discards"),
     driver("retransmits", "to_retransmits dup_req"),
     driver("rnr", "rnr_naks_rcvd rx_out_of_buffer"),
@@ -141,6 +147,8 @@ pub(super) const GROUPS: &[Group] = &[
     ethtool("rx_pauses", "port.rx_priority_#_xoff_rx port.link_xoff_rx"),
     ethtool("tx_pauses", "port.tx_priority_#_xoff_tx port.link_xoff_tx"),
     // hfi1
+    Group { unit: 4, ..driver("tx_bytes", "TxWords") },
+    Group { unit: 4, ..driver("rx_bytes", "RxWords") },
     driver("retransmits", "RcResend RcDupRew"),
     driver("rnr", "RnrNak"),
     driver("sequence_errors", "SeqNak RcSeqNak RdmaSeq"),

@@ -128,7 +128,7 @@ impl CountedPort {
         let is_iwarp = read(&self.device.join("node_type")).is_some_and(|it| it.ends_with("RNIC"));
         let is_wanted = |group: &&Group| {
             let applies = match group.scope {
-                Scope::Any => true,
+                Scope::Any | Scope::WithoutDriverCounter => true,
                 Scope::InfiniBand => !is_ethernet,
                 Scope::Iwarp => is_iwarp,
                 Scope::WithoutInterface => wires.is_empty(),
@@ -141,7 +141,7 @@ impl CountedPort {
             reading: Reading::new(folder.metadata().ok().map(|it| it.ino())),
         };
         reader.reading.hides_its_wire = is_ethernet && wires.is_empty();
-        for (place, source) in [(Place::Standard, "counters"), (Place::Driver, "hw_counters")] {
+        for (place, source) in [(Place::Driver, "hw_counters"), (Place::Standard, "counters")] {
             let folder = folder.join(source);
             // `lifespan` is a setting: the milliseconds for which the kernel keeps a reading.
             for name in entries(&folder).into_iter().filter(|name| name != "lifespan") {
@@ -169,20 +169,40 @@ struct Reader {
 impl Reader {
     fn add(&mut self, place: Place, source: &str, name: &str, read: impl Fn() -> Option<u64>) {
         let group = self.groups.iter().find(|group| group.place == place && group.has(name));
+        let group = group.filter(|group| {
+            group.scope != Scope::WithoutDriverCounter || !self.reading.has(group.column)
+        });
         if group.is_some() || self.takes_all {
             self.reading.add(source, name, group.copied(), read());
         }
     }
 
     fn add_interface(&mut self, wire: &str) {
+        // These come first. mlx5 refreshes its rx_errors for them, and otherwise only after a read.
+        if self.groups.iter().any(|group| group.place == Place::Ethtool) {
+            self.add_ethtool_statistics(wire);
+        }
         let in_sysfs = GROUPS.iter().filter(|group| group.place == Place::Interface);
         for name in in_sysfs.flat_map(Group::names) {
             self.add(Place::Interface, wire, name, || number(&netdev::folder(wire).join(name)));
         }
-        if self.groups.iter().any(|group| group.place == Place::Ethtool) {
+    }
+
+    fn add_ethtool_statistics(&mut self, wire: &str) {
+        match os::ethtool_statistics(wire) {
+            Ok(statistics) => {
+                for (name, value) in statistics {
+                    self.add(Place::Ethtool, wire, &name, || Some(value));
+                }
+            }
             // A driver without these statistics has none of their counters.
-            for (name, value) in os::ethtool_statistics(wire).unwrap_or_default() {
-                self.add(Place::Ethtool, wire, &name, || Some(value));
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {}
+            // Without them, the other counters of a column must not pass for its whole sum.
+            Err(_) => {
+                for &group in self.groups.iter().filter(|group| group.place == Place::Ethtool) {
+                    let name = format!("ethtool's statistics of {}", group.column);
+                    self.reading.add(wire, &name, Some(group), None);
+                }
             }
         }
     }

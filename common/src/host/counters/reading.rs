@@ -57,6 +57,10 @@ impl Reading {
         self.counters.insert((source.into(), name.into()), Counter { group, value });
     }
 
+    pub(super) fn has(&self, column: &str) -> bool {
+        self.counters.values().any(|it| it.group.is_some_and(|group| group.column == column))
+    }
+
     /// Why nothing can be subtracted, if that is so. The default reading is that of no port.
     pub fn break_since(&self, earlier: &Self) -> Option<&'static str> {
         match (earlier.identity, self.identity) {

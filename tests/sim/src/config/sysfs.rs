@@ -152,6 +152,10 @@ impl Tree<'_> {
 
     /// The link's own counters are the port's on InfiniBand, and the interfaces' on Ethernet.
     fn write_link_counters(&self, directory: &str, device: &Device, port: &Port) -> io::Result<()> {
+        // EFA's driver answers no management datagrams, and so has no `counters`.
+        if port.efa {
+            return Ok(());
+        }
         if !port.ethernet {
             let directory = format!("{directory}/ports/{}", port.number);
             return LINK_FILES.iter().try_for_each(|name| self.put(&directory, name, 0));
