@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use harness::{Host, Outcome, Rig, on};
+use harness::{Host, Outcome, Rig, Signal, on, quote};
 
 const SWEEP: &str = "#device op dir bytes gbps\n\
     a:1 write out 64 0\na:1 write out 1024 50.125\na:1 write out 16384 100\n";
@@ -44,6 +44,56 @@ fn a_sweep_has_each_mark_level_with_its_value_and_above_its_size() {
 fn intervals_are_drawn_over_time_and_each_run_apart() {
     let run = |start| format!("#bytes gbps at_s\n64 5 {start}\n64 7 2.01\n");
     plot("", run(1.01) + &run(1.02)).ok().prints("over at_s").prints("* run 1  o run 2");
+}
+
+/// Two sizes, and a `tx_depth` that changes with the size as the tools' own does.
+fn with_post_list(list: u32) -> String {
+    format!(
+        "#bytes gbps cq_mod post_list tx_depth\n64 1 {list} {list} 128\n1024 9 {list} {list} 64\n"
+    )
+}
+
+#[test]
+fn series_are_labelled_by_the_setting_in_which_they_differ() {
+    let legend = "\n* post_list=1  o post_list=32\n";
+    plot("", with_post_list(1) + &with_post_list(32)).ok().prints(legend);
+    let host = Host::plain();
+    for (name, list) in [("a", 1), ("b", 32), ("c", 32)] {
+        fs::write(host.scratch().join(name), with_post_list(list)).unwrap();
+    }
+    host.run("rdma-plot --ascii a b").ok().prints(legend);
+    host.run("rdma-plot --ascii b c").ok().prints("\n* b  o c\n");
+    host.run("rdma-plot --ascii a b c").ok().prints("* a post_list=1  o b post_list=32  # c post");
+    assert!(!plot("", with_post_list(1)).ok().stdout.contains("tx_depth"));
+    let bars = plot("", "#bytes gbps post_list\n64 1 1\n64 2 32\n");
+    assert!(line(&bars, "post_list=32 ").ends_with(" 2"));
+}
+
+#[test]
+fn repeats_are_drawn_as_their_median_and_range() {
+    let repeats = "#bytes gbps\n64 25\n64 100\n64 50\n1024 0\n";
+    let chart = plot("--height 13", repeats);
+    chart.ok().prints("gbps over bytes, median and range\n");
+    for (value, glyph) in
+        [("100 +", '|'), ("75 +", '|'), ("50 +", '*'), ("25 +", '|'), ("0 +", ' ')]
+    {
+        assert!(line(&chart, value).split_once('+').unwrap().1.starts_with(glyph), "{value}");
+    }
+    let svg = plot("--svg", repeats);
+    assert_eq!(
+        svg.ok().prints("<title>64: 50 (25 - 100)</title>").stdout.matches("<circle").count(),
+        2
+    );
+    plot("", repeats.replace("1024 0", "64 60")).ok().prints("@ 55 (25 - 100)\n");
+}
+
+#[test]
+fn an_interrupt_of_the_whole_pipe_still_draws_what_came() {
+    // More than a pipe holds, so rdma-plot is reading by the time that the writer goes on.
+    let script = "mkfifo pipe; { cat; yes '# a comment' | head -n 9999; kill -INT $$; } <&0 >pipe & \
+        exec rdma-plot <pipe";
+    let command = Host::plain().command(format!("bash -c {}", quote(script)));
+    command.input(SWEEP).run().dies_of(Signal::Int).prints("gbps over bytes");
 }
 
 #[test]

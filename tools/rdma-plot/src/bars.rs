@@ -1,10 +1,10 @@
-//! Bars: a histogram, or one figure for each record.
+//! Bars: a histogram, or one figure for each series.
 
 use common::{Failure, Result};
 
 use crate::axis::number;
 use crate::curves::MAX_SERIES;
-use crate::table::Table;
+use crate::table::{OF_REPEATS, Repeats, Table};
 
 pub(crate) struct Bars {
     pub(crate) title: String,
@@ -28,15 +28,25 @@ impl Bars {
     }
 }
 
-/// A bar for the last column of each row.
-pub(crate) fn one_each(column: &str, table: &Table) -> Bars {
-    let bar = |(series, values): &(usize, Vec<Option<f64>>)| {
-        let value = values.last().copied().flatten();
-        let (label, note) = (table.labels[*series].clone(), value.map_or("-".into(), number));
-        Bar { label, series: 0, value: value.unwrap_or(0.0), note }
-    };
-    let bars = table.rows.iter().map(bar).collect();
-    Bars { title: table.title(column), legend: Vec::new(), bars }
+/// A bar for each series and each of `columns`, which are the last of the table's.
+pub(crate) fn one_each(columns: &[String], table: &Table) -> Bars {
+    let mut rows = vec![Vec::new(); table.labels.len()];
+    for (series, values) in &table.rows {
+        rows[*series].push(&values[values.len() - columns.len()..]);
+    }
+    let (mut bars, mut has_repeats) = (Vec::new(), false);
+    for (label, rows) in table.labels.iter().zip(rows) {
+        for series in 0..columns.len() {
+            let repeats = Repeats::of(rows.iter().filter_map(|values| values[series]));
+            has_repeats |= repeats.is_some_and(|it| it.range.is_some());
+            let (value, note) = repeats.map_or((0.0, "-".into()), |it| (it.median, it.words()));
+            let label = if series == 0 { label.clone() } else { String::new() };
+            bars.push(Bar { label, series, value, note });
+        }
+    }
+    let subject = columns.join(", ") + if has_repeats { OF_REPEATS } else { "" };
+    let legend = if columns.len() > 1 { columns.to_vec() } else { Vec::new() };
+    Bars { title: table.title(&subject), legend, bars }
 }
 
 #[derive(Clone, Copy)]

@@ -1,32 +1,19 @@
 //! Reading the files, and choosing the chart from their columns.
 
-use std::collections::HashMap;
-
 use common::record::{self, Lines, Row};
 use common::text::{join, printable};
 use common::{Failure, Result};
 
 use crate::chart::Chart;
 use crate::heat::{Fabric, Meshes};
+use crate::series::{Descriptions, Grouping};
 use crate::table::{Table, value};
 use crate::{axis, bars, curves};
 
-/// The columns that say what was measured. Records that differ in one belong to different series.
-const KEYS: [&str; 11] = [
-    "host",
-    "from",
-    "from_device",
-    "to",
-    "device",
-    "transport",
-    "op",
-    "dir",
-    "bytes",
-    "qps",
-    "mtu",
-];
 /// The first of these that the records have is drawn, unless `--columns` says otherwise.
 const FIGURES: [&str; 7] = ["gbps", "p50_us", "mpps", "mean_us", "link_pct", "p99_us", "verified"];
+/// The two directions in the records of rdma-counters. Soft-RoCE counts only packets.
+const TRAFFIC: [[&str; 2]; 2] = [["tx_gbps", "rx_gbps"], ["tx_mpps", "rx_mpps"]];
 const BUCKET: [&str; 3] = ["from_us", "to_us", "samples"];
 
 enum Gathered {
@@ -67,21 +54,29 @@ impl Gathered {
         let numbers = |columns: &[&str]| Numbers::of(columns.iter().map(|&name| name.into()));
         // JSON has every column of its tool, and null in those that do not apply.
         let knows = |column| row.text(column).is_some();
-        let y = match chosen {
-            [] if BUCKET.into_iter().all(knows) => {
+        let traffic = TRAFFIC.into_iter().find(|both| both.iter().all(|&column| knows(column)));
+        let ys = match (chosen, &traffic) {
+            ([], _) if BUCKET.into_iter().all(knows) => {
                 return Ok(Self::Histogram(numbers(&BUCKET)));
             }
-            [] => FIGURES.into_iter().find(|column| row.has(column)).ok_or_else(|| {
-                let columns = join(row.columns(), ", ");
-                row.wrong(format!("no figure to draw among {columns}; choose one with --columns"))
-            })?,
-            [y] => y,
+            ([], Some(both)) => both.to_vec(),
+            ([], None) => {
+                vec![FIGURES.into_iter().find(|column| row.has(column)).ok_or_else(|| {
+                    let columns = join(row.columns(), ", ");
+                    row.wrong(format!(
+                        "no figure to draw among {columns}; choose one with --columns"
+                    ))
+                })?]
+            }
+            ([y], _) => vec![y.as_str()],
             _ => return Ok(Self::Curves(Numbers::of(chosen.iter().cloned()))),
         };
-        Ok(match ["at_s", "bytes"].into_iter().find(|&x| knows(x) && x != y) {
-            _ if row.has("from") && row.has("to") => Self::Mesh(Meshes::of(y, fabric)),
-            Some(x) => Self::Curves(Numbers { x_is_a_guess: true, ..numbers(&[x, y]) }),
-            None => Self::Bars(numbers(&[y])),
+        Ok(match ["at_s", "bytes"].into_iter().find(|&x| knows(x) && x != ys[0]) {
+            _ if row.has("from") && row.has("to") => Self::Mesh(Meshes::of(ys[0], fabric)),
+            Some(x) => {
+                Self::Curves(Numbers { x_is_a_guess: true, ..numbers(&[&[x], &ys[..]].concat()) })
+            }
+            None => Self::Bars(numbers(&ys)),
         })
     }
 
@@ -90,14 +85,12 @@ impl Gathered {
             Self::Mesh(meshes) => Chart::Heat(meshes.finish()?),
             Self::Histogram(numbers) => Chart::Bars(bars::histogram(&numbers.table()?, height)?),
             Self::Curves(numbers) if numbers.x_is_a_guess && numbers.has_one_x() => {
-                Chart::Bars(bars::one_each(&numbers.columns[1], &numbers.table()?))
+                Chart::Bars(bars::one_each(&numbers.columns[1..], &numbers.table()?))
             }
             Self::Curves(numbers) => {
                 Chart::Curves(curves::new(&numbers.columns, &numbers.table()?)?)
             }
-            Self::Bars(numbers) => {
-                Chart::Bars(bars::one_each(&numbers.columns[0], &numbers.table()?))
-            }
+            Self::Bars(numbers) => Chart::Bars(bars::one_each(&numbers.columns, &numbers.table()?)),
         })
     }
 }
@@ -106,8 +99,8 @@ impl Gathered {
 struct Numbers {
     columns: Vec<String>,
     x_is_a_guess: bool,
-    /// Each series' file and [`KEYS`] in words, and its index.
-    series: HashMap<Vec<String>, usize>,
+    descriptions: Descriptions,
+    /// The number of each record's description, and its values.
     rows: Vec<(usize, Vec<Option<f64>>)>,
 }
 
@@ -117,21 +110,9 @@ impl Numbers {
     }
 
     fn add(&mut self, file: &str, row: &Row) -> Result<()> {
-        let mut key = vec![file.to_owned()];
-        for column in KEYS {
-            let drawn = self.columns.iter().any(|name| name == column);
-            key.push(match row.text(column).filter(|_| !drawn) {
-                None => String::new(),
-                Some(_) if ["bytes", "qps", "mtu"].contains(&column) => {
-                    format!("{column}={}", axis::size(row.number(column)?.unwrap_or_default()))
-                }
-                Some(text) => printable(text),
-            });
-        }
-        let next = self.series.len();
-        let series = *self.series.entry(key).or_insert(next);
+        let description = self.descriptions.add(file, row, &self.columns)?;
         let values = self.columns.iter().map(|column| value(row, column));
-        self.rows.push((series, values.collect::<Result<_>>()?));
+        self.rows.push((description, values.collect::<Result<_>>()?));
         Ok(())
     }
 
@@ -144,19 +125,11 @@ impl Numbers {
         if let Some((_, column)) = self.columns.iter().enumerate().find(unknown) {
             return Err(Failure::usage(format!("{column} is unknown in every record")));
         }
-        let mut keys: Vec<_> = self.series.iter().collect();
-        keys.sort_by_key(|&(_, index)| index);
-        let varies = |part: usize| {
-            let mut known = keys.iter().map(|(key, _)| &key[part]).filter(|word| !word.is_empty());
-            known.next().is_some_and(|first| known.any(|word| word != first))
-        };
-        let varies: Vec<_> = (0..=KEYS.len()).map(varies).collect();
-        let words = |key: &[String], varying| {
-            let parts = key.iter().zip(&varies).filter(|(_, varies)| **varies == varying);
-            join(parts.map(|(word, _)| word).filter(|word| !word.is_empty()), " ")
-        };
-        let labels = keys.iter().map(|(key, _)| words(key, true)).collect();
-        let mut shared = words(keys[0].0, false);
+        // Only with the size may a setting change along a curve.
+        let size = |values: &[Option<f64>]| values[0].filter(|_| self.columns[0] == "bytes");
+        let places =
+            self.rows.iter().map(|(it, values)| (*it, size(values).map_or(0, f64::to_bits)));
+        let Grouping { series, labels, mut shared } = self.descriptions.group(&places.collect());
         if let Some(x) = self.rows[0].1[0].filter(|_| self.x_is_a_guess && self.has_one_x()) {
             shared += &format!(" {}={}", self.columns[0], axis::size(x));
         }
@@ -164,7 +137,7 @@ impl Numbers {
             shared: shared.trim().into(),
             labels,
             timed: self.columns[0] == "at_s",
-            rows: self.rows.clone(),
+            rows: self.rows.iter().map(|(it, values)| (series[*it], values.clone())).collect(),
         })
     }
 }

@@ -8,6 +8,7 @@ mod chart;
 mod curves;
 mod gather;
 mod heat;
+mod series;
 mod svg;
 mod table;
 mod terminal;
@@ -65,7 +66,16 @@ fn height(text: &str) -> Result<usize, String> {
 }
 
 fn main() -> ExitCode {
-    cli::main("rdma-plot", |options| Ok(run(options)?))
+    cli::main("rdma-plot", |options: Options| {
+        // Ctrl-C also ends the tool that feeds the pipe, and what it has printed is still drawn.
+        let is_fed = options.file.is_empty() && !io::stdin().is_terminal();
+        let signals = is_fed.then(os::Signals::catch).transpose()?;
+        let status = run(options);
+        if let Some(signal) = signals.and_then(|signals| signals.take()) {
+            os::die_by(signal);
+        }
+        Ok(status?)
+    })
 }
 
 fn run(mut options: Options) -> Result<Status> {

@@ -5,6 +5,7 @@ use crate::bars::Bars;
 use crate::chart::Chart;
 use crate::curves::Curves;
 use crate::heat::{Heat, Map, SHADES};
+use crate::table::Repeats;
 
 /// Okabe and Ito's colours, which people with any colour vision tell apart.
 const SERIES_COLOURS: [&str; 7] =
@@ -129,12 +130,19 @@ impl Page {
         }
         self.text((left + PLOT / 2.0, bottom + 14.0 + LINE), "middle", &curves.x_name);
         self.top = bottom + 2.0 * LINE;
-        let place = |&(a, b): &(f64, f64)| (left + x.place(a) * PLOT, bottom - y.place(b) * height);
+        let level = |value| bottom - y.place(value) * height;
+        let place = |(at, it): &(f64, Repeats)| (left + x.place(*at) * PLOT, level(it.median));
         for (index, series) in curves.series.iter().enumerate() {
             self.line(&series.points.iter().map(place).collect::<Vec<_>>(), index);
+            for point in &series.points {
+                if let Some((low, high)) = point.1.range {
+                    let corner = (place(point).0 - 0.75, level(high));
+                    self.rectangle(corner, (1.5, level(low) - level(high)), colour(index));
+                }
+            }
             for point in series.points.iter().filter(|_| series.points.len() <= MAX_MARKS) {
                 let ((x, y), fill) = (place(point), colour(index));
-                let tip = format!("<title>{}: {}</title>", number(point.0), number(point.1));
+                let tip = format!("<title>{}: {}</title>", number(point.0), point.1.words());
                 self.body += &format!(
                     "<circle cx='{x:.1}' cy='{y:.1}' r='3' fill='{fill}'>{tip}</circle>\n"
                 );

@@ -4,6 +4,8 @@ use common::Result;
 use common::record::Row;
 use common::text::join;
 
+use crate::axis::number;
+
 const LARGEST: f64 = 1e20;
 
 /// Records as numbers, each with the series that it belongs to.
@@ -20,6 +22,33 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn title(&self, subject: &str) -> String {
         if self.shared.is_empty() { subject.into() } else { format!("{subject}: {}", self.shared) }
+    }
+}
+
+/// Added to the subject of a chart that has repeats.
+pub(crate) const OF_REPEATS: &str = ", median and range";
+
+/// A figure of one or more records of the same test.
+#[derive(Clone, Copy)]
+pub(crate) struct Repeats {
+    pub(crate) median: f64,
+    /// The least and the greatest, if there are several.
+    pub(crate) range: Option<(f64, f64)>,
+}
+
+impl Repeats {
+    pub(crate) fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut values: Vec<_> = values.collect();
+        values.sort_by(f64::total_cmp);
+        let last = values.len().checked_sub(1)?;
+        let median = (values[last / 2] + values[values.len() / 2]) / 2.0;
+        Some(Self { median, range: (last > 0).then_some((values[0], values[last])) })
+    }
+
+    /// As in `391 (390 - 392)`.
+    pub(crate) fn words(&self) -> String {
+        let range = |(low, high)| format!(" ({} - {})", number(low), number(high));
+        number(self.median) + &self.range.map_or(String::new(), range)
     }
 }
 

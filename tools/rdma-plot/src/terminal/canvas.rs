@@ -1,4 +1,4 @@
-//! Curves as text: a mark at each record, and dots between.
+//! Curves as text: a mark at each point, dots between, and a stroke over the range of repeats.
 
 use super::screen::{Screen, length, widest};
 use crate::axis::Axis;
@@ -12,6 +12,7 @@ const BRAILLE: u32 = 0x2800;
 struct Cell {
     dots: u32,
     marked: bool,
+    in_range: bool,
     series: usize,
 }
 
@@ -42,6 +43,16 @@ impl Canvas {
         }
     }
 
+    fn range(&mut self, x: f64, (low, high): (f64, f64), series: usize) {
+        for step in 0..=self.height {
+            let (cell, _) = self.at((x, low + (high - low) * step as f64 / self.height as f64));
+            cell.in_range = true;
+            if !cell.marked {
+                cell.series = series;
+            }
+        }
+    }
+
     /// Where records crowd, only some are marked, so that the line shows between them.
     fn curve(&mut self, places: &[(f64, f64)], series: usize) {
         places.windows(2).for_each(|pair| self.line(pair[0], pair[1], series));
@@ -58,6 +69,7 @@ impl Canvas {
     fn row(&self, row: usize, screen: &Screen) -> String {
         let glyph = |cell: &Cell| match cell.dots {
             _ if cell.marked => screen.mark(cell.series),
+            _ if cell.in_range => screen.glyph("│", "|", 0),
             0 => ' ',
             dots => char::from_u32(BRAILLE + dots).filter(|_| screen.unicode).unwrap_or('.'),
         };
@@ -78,7 +90,12 @@ pub(super) fn draw(curves: &Curves, screen: &Screen) -> Vec<String> {
     let width = screen.width - margin - 2;
     let mut canvas = Canvas { width, height, cells: vec![Cell::default(); width * height] };
     for (index, series) in curves.series.iter().enumerate() {
-        let places = series.points.iter().map(|point| (x.place(point.0), y.place(point.1)));
+        for (at, repeats) in &series.points {
+            if let Some((low, high)) = repeats.range {
+                canvas.range(x.place(*at), (y.place(low), y.place(high)), index);
+            }
+        }
+        let places = series.points.iter().map(|(at, it)| (x.place(*at), y.place(it.median)));
         canvas.curve(&places.collect::<Vec<_>>(), index);
     }
     let mut lines = vec![screen.fit(&curves.title, screen.width)];
