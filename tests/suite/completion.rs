@@ -68,6 +68,12 @@ fn values_and_operands_are_offered(rig: &mut Rig) {
         ("rdma-mesh -- rdma-ports --che", "words --check"),
         ("rdma-mesh -- rdma-sendbw --bidi", "words --bidirectional"),
         ("rdma-mesh --suspects ", "files"),
+        ("rdma-mesh -- rdma-cou", "words rdma-counters"),
+        ("rdma-mesh -- rdma-counters --dur", "words --duration"),
+        ("rdma-counters --max fla", "words flaps="),
+        ("rdma-counters --raw --columns cou", "words counter"),
+        ("rdma-counters -- ", "commands"),
+        ("rdma-counters -- ./job -", "files"),
     ] {
         assert_eq!(offered(host, line).join(" "), expected, "{line}");
     }

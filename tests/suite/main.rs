@@ -7,6 +7,7 @@ mod blame;
 mod breaking;
 mod compatibility;
 mod completion;
+mod counters;
 mod cqprobe;
 mod efa;
 mod efa_faults;

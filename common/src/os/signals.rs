@@ -22,7 +22,7 @@ use super::process::die_by;
 use super::wait::wait_readable;
 
 /// From a signal to the end of the process, whatever it is doing.
-pub(crate) const LONGEST_WIND_DOWN: Duration = Duration::from_millis(850);
+pub const LONGEST_WIND_DOWN: Duration = Duration::from_millis(850);
 
 /// Has SIGINT and SIGTERM end the process, however they were inherited. A tool calls this first.
 pub(crate) fn obey_signals() {
@@ -30,6 +30,16 @@ pub(crate) fn obey_signals() {
         // SAFETY: this installs no handler.
         let _ = unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) };
         let _ = SigSet::from(signal).thread_unblock();
+    }
+}
+
+/// Whether this process ignores `signal`, as one that nohup started does SIGHUP.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeroes are a valid action, and without a new one the call only writes the old.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

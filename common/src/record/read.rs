@@ -12,7 +12,7 @@ use crate::text::warn;
 use crate::{Failure, Result};
 
 /// With the names that hold a `_`, enough to tell a header from a title or a comment.
-const KNOWN: [&str; 33] = [
+const KNOWN: [&str; 35] = [
     "address",
     "bytes",
     "congestion",
@@ -39,11 +39,13 @@ const KNOWN: [&str; 33] = [
     "qps",
     "retransmits",
     "rnr",
+    "rx_gbps",
     "samples",
     "seconds",
     "state",
     "to",
     "transport",
+    "tx_gbps",
     "verdict",
     "verified",
 ];

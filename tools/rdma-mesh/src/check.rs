@@ -9,17 +9,36 @@ use crate::test::BEFORE_THE_DASHES;
 
 const TOOLS: [&str; 3] = ["rdma-ports", "rdma-cqprobe", "rdma-inline-probe"];
 
+pub(crate) const COUNTERS: &str = "rdma-counters";
+
 /// The options that the tool cannot have here, and why.
-const REFUSED: [(&[&str], &str); 2] = [
+const REFUSED: [(&[&str], &str); 4] = [
     (
         &["-d", "--ib-dev", "--min", "--max", "--format", "--columns", "--no-header"],
         BEFORE_THE_DASHES,
     ),
     (&["--list", "--safe", "-h", "--help", "-V", "--version"], "it prints no records"),
+    (&["--output-file"], "the records come back to rdma-mesh"),
+    (&["--raw"], "a raw counter cannot be judged"),
 ];
 
 pub(crate) fn is_check(words: &[String]) -> bool {
-    words.first().is_some_and(|name| TOOLS.contains(&name.as_str()))
+    words.first().is_some_and(|name| TOOLS.contains(&name.as_str()) || name == COUNTERS)
+}
+
+/// For how long rdma-counters counts; `None` for another tool. It refuses a command beside `-D`,
+/// so this also keeps the hosts from running one.
+pub(crate) fn counting_time(words: &[String]) -> Result<Option<Duration>> {
+    if words[0] != COUNTERS {
+        return Ok(None);
+    }
+    if words.iter().any(|word| word == "--") {
+        return Err(Failure::usage(format!("{COUNTERS} runs no command here; give it -D")));
+    }
+    let time = time_option(words, &["-D", "--duration"]);
+    time.map(Some).ok_or_else(|| {
+        Failure::usage(format!("say for how long the ports are counted, as in {COUNTERS} -D 10"))
+    })
 }
 
 /// The value that `word` carries, if it is `option`. It is empty if the next word is the value.

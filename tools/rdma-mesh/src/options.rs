@@ -86,7 +86,7 @@ pub(crate) struct Options {
     /// be the peer on one host
     #[argh(switch, hidden_help)]
     pub(crate) agent: bool,
-    /// after --, a measuring tool, rdma-ports or a probe, and its options; with --suspects, files
+    /// after --, a measuring tool, a probe, rdma-ports or rdma-counters; with --suspects, files
     #[argh(positional)]
     pub(crate) tool: Vec<String>,
 }

@@ -3,7 +3,9 @@
 //! The hosts' tools say which columns they have, so those of a later release come through. A host
 //! is known by the name that was listed, since containers share host names and hide GUIDs.
 //! `odd` finds the ports that are unlike their namesakes, and `failures` groups equal failures.
+//! `counters` judges the records of rdma-counters.
 
+mod counters;
 mod failures;
 mod odd;
 
@@ -65,6 +67,10 @@ pub(crate) fn run(options: &Options) -> Result<Status> {
     if let Devices::Named(names) = options.devices()? {
         words.insert(1, format!("--ib-dev={}", names.join(",")));
     }
+    let counting_time = check::counting_time(&words)?;
+    if let (Some(time), None) = (counting_time, check::time_option(&words, &["--interval"])) {
+        words.insert(1, format!("--interval={}", time.as_secs_f64()));
+    }
     let timeout = check::time_option(&words, &["--timeout"]).unwrap_or(TIMEOUT);
     let mut fleet =
         Fleet::new(hosts::gather(&options.hosts, &options.host_file, 1)?, options.launch(timeout))?;
@@ -97,8 +103,10 @@ fn audit(
         return Ok(Status::Broke);
     }
     let columns = columns.inspect_err(|failure| options.print_failure(failure))?;
-    let has = |name| columns.iter().any(|column| column.name == name);
-    let printer = options.printer(&columns, &defaults(&columns))?;
+    let counts = words[0] == check::COUNTERS;
+    let lists_ports = !counts && columns.iter().any(|column| column.name == "state");
+    let defaults = if counts { counters::DEFAULTS.to_vec() } else { defaults(&columns) };
+    let printer = options.printer(&columns, &defaults)?;
     let bounds = Bounds::new(&options.min, &options.max, &columns)?;
     let soak = check::time_option(words, &["-D", "--duration"]).unwrap_or_default();
     let limit = soak.saturating_add(timeout.saturating_mul(TIMEOUTS_OF_SILENCE));
@@ -108,17 +116,21 @@ fn audit(
     if answers.iter().all(|answer| matches!(answer.exit, Ok((2, _)))) {
         return Err(Failure::usage(complaint(&answers[0])));
     }
-    let (mut listings, mut failures) = (Vec::new(), Failures::default());
+    let (mut listings, mut failures, mut notes) =
+        (Vec::new(), Failures::default(), Failures::default());
     for (host, answer) in answers.iter().enumerate() {
         let listing = listing(fleet.host(host), answer, &mut failures);
         for record in &listing.records {
             failures.add_record(record, &bounds);
+            if counts {
+                counters::judge(record, &bounds, &mut failures, &mut notes);
+            }
         }
         listings.extend((!listing.records.is_empty()).then_some(listing));
     }
     print(printer, &listings)?;
-    let (mut faults, mut notes) = (failures.lines(), Vec::new());
-    if has("state") {
+    let (mut faults, mut notes) = (failures.lines(), notes.lines());
+    if lists_ports {
         odd::ports(
             &listings,
             matches!(options.devices()?, Devices::Named(_)),
@@ -126,7 +138,7 @@ fn audit(
             &mut notes,
         );
     }
-    let subject = if has("state") { "ports" } else { "records" };
+    let subject = if lists_ports { "ports" } else { "records" };
     let records: usize = listings.iter().map(|listing| listing.records.len()).sum();
     let scope = format!("{records} {subject} of {} of the {} hosts", listings.len(), answers.len());
     report(&scope, &faults, &notes);
@@ -158,7 +170,9 @@ fn columns(answers: &[Answer], fleet: &Fleet, tool: &str) -> Result<Vec<Column>>
         let is_name =
             !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
         if is_name && columns.len() < 256 && columns.iter().all(|known| known.name != name) {
-            let make = if NUMBERS.contains(&name) { Column::number } else { Column::text };
+            let is_number =
+                NUMBERS.contains(&name) || tool == check::COUNTERS && counters::is_number(name);
+            let make = if is_number { Column::number } else { Column::text };
             columns.push(make(
                 String::from(name).leak(),
                 0,

@@ -170,6 +170,7 @@ impl End {
         if has_peer {
             Test::new(words).map_err(|failure| failure.one_line())?;
         }
+        check::counting_time(words).map_err(|failure| failure.one_line())?;
         let name = &words[0];
         let beside = std::env::current_exe().ok().map(|own| own.with_file_name(name));
         let mut command = Command::new(beside.filter(|path| path.exists()).unwrap_or(name.into()));
