@@ -13,7 +13,7 @@ declare -A PACKAGES=(
     [rxe]=''
     [siw]='gcc make libelf1'
     # Programs that tests run: those of the `debian` mark, then those of the `full` mark.
-    [debian]='git perftest ibverbs-utils valgrind bash-completion zsh fish'
+    [debian]='git perftest ibverbs-utils valgrind bash-completion zsh fish jq'
     [full]='openssh-server openssh-client slurmctld slurmd slurm-client munge lintian python3-pip'
     [lint]='shellcheck mandoc'
     # What scripts/package makes.

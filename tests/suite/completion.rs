@@ -74,6 +74,8 @@ fn values_and_operands_are_offered(rig: &mut Rig) {
         ("rdma-counters --raw --columns cou", "words counter"),
         ("rdma-counters -- ", "commands"),
         ("rdma-counters -- ./job -", "files"),
+        ("rdma-diff before ", "files"),
+        ("rdma-diff --columns noi", "words noise_pct"),
     ] {
         assert_eq!(offered(host, line).join(" "), expected, "{line}");
     }

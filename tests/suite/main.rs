@@ -9,6 +9,7 @@ mod compatibility;
 mod completion;
 mod counters;
 mod cqprobe;
+mod diff;
 mod efa;
 mod efa_faults;
 mod every_fault;
