@@ -13,7 +13,7 @@ use crate::{Result, os};
 
 /// An iWARP connection, which lasts until this is dropped.
 pub struct Stream {
-    _bonds: [Bond; 2],
+    pub(super) _bonds: [Bond; 2],
 }
 
 impl ProbeContext {

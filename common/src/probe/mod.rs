@@ -11,6 +11,7 @@ mod finding;
 mod job;
 mod message;
 mod options;
+mod protection;
 mod queue;
 mod runner;
 mod survey;

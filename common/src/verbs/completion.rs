@@ -116,6 +116,10 @@ impl CompletionStatus {
     pub const SUCCESS: Self = Self(ibv_wc_status::IBV_WC_SUCCESS);
     pub const FLUSHED: Self = Self(ibv_wc_status::IBV_WC_WR_FLUSH_ERR);
     pub const LOCAL_LENGTH: Self = Self(ibv_wc_status::IBV_WC_LOC_LEN_ERR);
+    pub const LOCAL_PROTECTION: Self = Self(ibv_wc_status::IBV_WC_LOC_PROT_ERR);
+    pub const REMOTE_ACCESS: Self = Self(ibv_wc_status::IBV_WC_REM_ACCESS_ERR);
+    pub const REMOTE_OPERATION: Self = Self(ibv_wc_status::IBV_WC_REM_OP_ERR);
+    pub const BIND_ERROR: Self = Self(ibv_wc_status::IBV_WC_MW_BIND_ERR);
     pub const INVALID_REQUEST: Self = Self(ibv_wc_status::IBV_WC_REM_INV_REQ_ERR);
     pub const RETRIES_EXCEEDED: Self = Self(ibv_wc_status::IBV_WC_RETRY_EXC_ERR);
     pub const RNR_RETRIES_EXCEEDED: Self = Self(ibv_wc_status::IBV_WC_RNR_RETRY_EXC_ERR);

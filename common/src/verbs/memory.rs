@@ -84,6 +84,11 @@ impl Remote {
 pub struct Span<'a>(pub(super) ibv_sge, PhantomData<&'a Memory>);
 
 impl Span<'_> {
+    /// Never for an inline request, whose bytes the library reads.
+    pub(super) fn unchecked(entry: ibv_sge) -> Self {
+        Self(entry, PhantomData)
+    }
+
     /// The same bytes under a key that is not theirs, which only an inline request may use.
     pub fn with_wrong_key(mut self) -> Self {
         self.0.lkey = !self.0.lkey;

@@ -8,8 +8,9 @@ use std::ptr::null;
 use rdma_sys::*;
 
 use super::call::{Error, Result, blank, status};
-use super::device::Device;
+use super::device::{Device, Domain};
 use super::memory::Memory;
+use super::probe_transfers::Entry;
 use super::transport::{Op, Transport};
 
 /// What work does with a buffer. A device claims each use separately, for each transport.
@@ -86,26 +87,31 @@ impl Device {
     }
 }
 
+impl Domain {
+    /// `ibv_advise_mr`, which returns once the pages of `entry` are mapped.
+    pub fn prefetch(&self, entry: Entry, for_writing: bool) -> Result<()> {
+        const VERB: &str = "ibv_advise_mr";
+        const FLUSH: u32 = 1;
+        // SAFETY: the context is open.
+        let advise = unsafe { extended_op!(self.device.raw(), advise_mr) };
+        let advise = advise.ok_or(Error { verb: VERB, errno: libc::EOPNOTSUPP })?;
+        // SAFETY: the domain is alive, and the entry outlives the call.
+        let call = || unsafe { advise(self.raw, for_writing.into(), FLUSH, &mut entry.sge(), 1) };
+        status(VERB, format_args!("{} bytes", entry.len), call)
+    }
+}
+
 impl Memory {
     /// Returns when the device has mapped every page of a region that is paged on demand.
     pub(crate) fn prefetch(&self) -> Result<()> {
-        const VERB: &str = "ibv_advise_mr";
-        const FOR_READING: u32 = 0;
-        const FOR_WRITING: u32 = 1;
-        const FLUSH: u32 = 1;
         /// An entry's length has 32 bits.
         const STEP: usize = 1 << 30;
-        // SAFETY: the context is open.
-        let advise = unsafe { extended_op!(self.domain.device.raw(), advise_mr) };
-        let advise = advise.ok_or(Error { verb: VERB, errno: libc::EOPNOTSUPP })?;
-        // mlx5 refuses to map for writing what the device may not write.
-        let advice = if self.access.is_writable() { FOR_WRITING } else { FOR_READING };
         for offset in (0..self.len).step_by(STEP) {
-            let len = STEP.min(self.len - offset) as u32;
-            let mut entry = self.span(offset, len).0;
-            // SAFETY: the domain is alive, and the entry outlives the call.
-            let call = || unsafe { advise(self.domain.raw, advice, FLUSH, &mut entry, 1) };
-            status(VERB, format_args!("{len} bytes"), call)?;
+            let ibv_sge { addr, length, lkey } =
+                self.span(offset, STEP.min(self.len - offset) as u32).0;
+            // mlx5 refuses to map for writing what the device may not write.
+            let entry = Entry { address: addr, len: length, key: lkey };
+            self.domain.prefetch(entry, self.access.is_writable())?;
         }
         Ok(())
     }
