@@ -146,6 +146,25 @@ pub(crate) fn is_mapped(page: u64, bytes: u64) -> bool {
     unsafe { libc::madvise(page as *mut c_void, bytes as usize, libc::MADV_NORMAL) == 0 }
 }
 
+/// Whether any page of a range is mapped and cannot be written.
+pub(crate) fn has_read_only_page(page: u64, bytes: u64) -> bool {
+    let is_barred = |line: &str| {
+        let (range, rights) = line.split_once(' ')?;
+        let (start, end) = range.split_once('-')?;
+        let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
+        Some(start?.max(page) < end?.min(page + bytes) && rights.get(1..2)? != "w")
+    };
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&maps).lines().any(|line| is_barred(line) == Some(true))
+}
+
+/// Whether the kernel has a page behind `address` now.
+pub(crate) fn is_resident(address: u64) -> bool {
+    let (page, mut state) = (address - address % page_size(), 0);
+    // SAFETY: the range is one page, and `state` has room for that.
+    unsafe { libc::mincore(page as *mut c_void, 1, &mut state) == 0 && state & 1 == 1 }
+}
+
 pub(crate) fn memlock_limit() -> u64 {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is writable.

@@ -69,6 +69,7 @@ symbols! {
     query::ibv_get_pkey_index(context port pkey);
     domain::ibv_alloc_pd(context);
     domain::ibv_dealloc_pd(pd);
+    domain::ibv_rereg_mr(mr flags pd address length access);
     domain::ibv_dereg_mr(mr);
     domain::ibv_create_ah(pd attr);
     domain::ibv_destroy_ah(ah);
@@ -96,7 +97,6 @@ symbols! {
     ibv_resize_cq(cq entries) => verbs::unsupported_status;
     ibv_query_ece(qp ece) => verbs::unsupported_status;
     ibv_set_ece(qp ece) => verbs::unsupported_status;
-    ibv_rereg_mr(mr flags pd address length access) => verbs::unsupported_minus_one;
     ibv_init_ah_from_wc(context port wc grh attr) => verbs::unsupported_minus_one;
     ibv_create_ah_from_wc(pd wc grh port) => verbs::unsupported_null;
     ibv_import_pd(context handle) => verbs::unsupported_null;

@@ -9,7 +9,7 @@ use rdma_sys::{
 };
 
 use super::{Qp, port_state};
-use crate::config::{Device, GID_TABLE_LENGTH, Gid, Interface, Port};
+use crate::config::{Device, GID_TABLE_LENGTH, Gid, Interface, Port, config};
 use crate::plain::{blank, set_text};
 use crate::{Errno, os, require};
 
@@ -25,7 +25,7 @@ pub(crate) fn device(device: &Device) -> ibv_device_attr {
         max_qp_wr: device.max_qp_wr as c_int,
         device_cap_flags: ibv_device_cap_flags::IBV_DEVICE_RC_RNR_NAK_GEN.0,
         max_sge: device.max_sge as c_int,
-        max_sge_rd: device.max_sge as c_int,
+        max_sge_rd: if device.ports[0].efa { 1 } else { device.max_sge as c_int },
         max_cq: PLENTY,
         max_cqe: device.max_cqe as c_int,
         max_mr: PLENTY,
@@ -42,6 +42,11 @@ pub(crate) fn device(device: &Device) -> ibv_device_attr {
         ..blank()
     };
     set_text(&mut attr.fw_ver, device.firmware.as_bytes());
+    if device.has_windows() && config().host.provider.is_none() {
+        attr.max_mw = PLENTY;
+        attr.device_cap_flags |= ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW.0
+            | ibv_device_cap_flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B.0;
+    }
     if device.max_srq > 0 {
         (attr.max_srq_wr, attr.max_srq_sge) = (attr.max_qp_wr, attr.max_sge);
     }

@@ -15,9 +15,11 @@ mod post;
 mod progress;
 mod qp;
 mod receive;
+mod region;
 mod requester;
 mod responder;
 mod srd;
+mod windows;
 
 use std::any::Any;
 use std::cmp::Reverse;
@@ -27,12 +29,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub(crate) use cq::{Cq, CqRing};
 pub(crate) use engine::{await_entry, leave_fabric, poll, send, with};
 pub(crate) use iwarp::Stream;
-pub(crate) use memory::Region;
+pub(crate) use memory::Change;
 pub(crate) use post::{Datagram, Fate, Request};
 pub(crate) use qp::{Qp, QpSetup, grant};
 use rdma_sys::ibv_port_state::{self, IBV_PORT_ACTIVE, IBV_PORT_DOWN};
 pub(crate) use receive::ReceiveQueue;
+pub(crate) use region::Region;
 pub(crate) use srd::{Peer, SRD};
+pub(crate) use windows::{Bind, KeyWork};
 
 use crate::config::{Device, Fault, Port, fault};
 use crate::events::Reporter;
@@ -81,6 +85,7 @@ pub(crate) struct Core {
     pub cqs: cq::Cqs,
     pub receive_queues: BTreeMap<Id, ReceiveQueue>,
     pub regions: memory::Regions,
+    windows: windows::Windows,
     /// On EFA, the address handles by their numbers.
     pub peers: srd::Peers,
     wire: Wire,
@@ -112,6 +117,7 @@ impl Adapter {
             cqs: cq::Cqs::default(),
             receive_queues: BTreeMap::new(),
             regions: memory::Regions::new(if is_efa { switch.me % 128 } else { switch.me }),
+            windows: windows::Windows::default(),
             peers: srd::Peers::new(),
             wire: Wire::new(switch),
             counters: Counters::new(switch),

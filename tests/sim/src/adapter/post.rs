@@ -7,8 +7,8 @@ use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_LO
 
 use super::memory::LOCAL_READ;
 use super::receive::usable;
-use super::{Core, Id, Qp};
-use crate::config::{Fault, fault, faults};
+use super::{Core, Id, KeyWork, Qp};
+use crate::config::{Fault, MemoryFault, fault, faults};
 use crate::fabric::{PSN_MASK, Packet, Route};
 use crate::os::{self, Nanos};
 use crate::work::{INLINE, Op, SIGNALED, array, total_length};
@@ -44,6 +44,10 @@ pub(crate) struct Request {
     /// The list is of plain buffers, which `max_send_sge` does not limit.
     pub is_buffer_list: bool,
     pub inline: Vec<u8>,
+    /// If there is any, it is done in the place of `op`.
+    pub key_work: Option<KeyWork>,
+    /// A SEND invalidates the key in `immediate`.
+    pub invalidates: bool,
 }
 
 impl Request {
@@ -163,6 +167,10 @@ impl Qp {
     }
 
     pub(super) fn accept(&mut self, core: &Core, mut request: Request) -> Work {
+        let total = total_length(&request.sges);
+        if total >> 30 > 0 && fault(MemoryFault::LengthWraps) {
+            request.sges = vec![ibv_sge { length: total as u32 % 128, ..request.sges[0] }];
+        }
         let mut length = total_length(&request.sges).min(u32::MAX.into()) as u32;
         if self.setup.signal_all {
             request.flags |= SIGNALED;
@@ -176,7 +184,9 @@ impl Qp {
             }
         }
         let psn = self.attr.sq_psn;
-        self.attr.sq_psn = (psn + Packet::count(length, self.mtu())) & PSN_MASK;
+        if request.key_work.is_none() {
+            self.attr.sq_psn = (psn + Packet::count(length, self.mtu())) & PSN_MASK;
+        }
         Work { request, length, psn, posted_at: os::now(), fate, started: false }
     }
 

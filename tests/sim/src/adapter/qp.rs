@@ -5,7 +5,9 @@ use std::sync::Arc;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_FATAL, IBV_EVENT_QP_LAST_WQE_REACHED};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RESET};
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
-use rdma_sys::ibv_wc_status::IBV_WC_WR_FLUSH_ERR;
+use rdma_sys::ibv_wc_status::{
+    IBV_WC_GENERAL_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR,
+};
 use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
 
 use super::cq::Frees;
@@ -14,7 +16,7 @@ use super::progress::Turn;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{Adapter, Core, Id, ReceiveQueue, srd};
-use crate::config::{Device, Fault, Port, fault, faults};
+use crate::config::{Device, Fault, MemoryFault, Port, fault, faults};
 use crate::events::Reporter;
 use crate::fabric::{Endpoint, Route};
 use crate::os::Nanos;
@@ -290,6 +292,12 @@ impl Qp {
 
     /// A failed request's completion. The fields that are undefined in one hold nonsense.
     pub(super) fn failure(wr_id: u64, status: u32) -> Completion {
+        let is_refusal = [IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR].contains(&status);
+        let status = if is_refusal && fault(MemoryFault::RefusalStatus) {
+            IBV_WC_GENERAL_ERR
+        } else {
+            status
+        };
         let (opcode, byte_len, vendor_err) = (0xdead, 0xdead_beef, 0x80 + status);
         Completion { wr_id, status, opcode, byte_len, vendor_err, ..Completion::default() }
     }

@@ -14,7 +14,7 @@ use super::cq::Frees;
 use super::memory::{LOCAL_READ, LOCAL_WRITE};
 use super::post::{Fate, Work};
 use super::progress::Turn;
-use super::{Core, Qp, carries};
+use super::{Core, KeyWork, Qp, carries};
 use crate::config::{Counter, Fault, fault, faults};
 use crate::fabric::{Endpoint, Kind, MAX_PAYLOAD, PSN_MASK, Packet, ProcessId};
 use crate::gpu;
@@ -98,12 +98,33 @@ impl Qp {
         if next.is_none_or(|work| sender.must_wait(work, self.attr.max_rd_atomic)) {
             return Turn::Idle;
         }
+        if let Some(work) = next.and_then(|work| work.request.key_work) {
+            return self.do_key_work(core, work);
+        }
         match self.start_work(core, now) {
             Fate::Send => self.send_packet(core, now),
             Fate::CopyLate => Turn::Blocked,
             Fate::Stall => Turn::Idle,
             Fate::Fail(status) => self.fail_in_order(core, status),
         }
+    }
+
+    /// Binds or invalidates, once all the work before it has completed.
+    fn do_key_work(&mut self, core: &mut Core, work: KeyWork) -> Turn {
+        if self.requester.sent > 0 {
+            return Turn::Idle;
+        }
+        let opcode = match core.carry_out(work, self.setup.pd, self.number) {
+            Ok(opcode) => opcode,
+            Err(status) => return self.fail_in_order(core, status),
+        };
+        if let Some((work, frees)) =
+            self.requester.pop().filter(|it| it.0.request.flags & SIGNALED != 0)
+        {
+            let completion = Completion { wr_id: work.request.id, opcode, ..Completion::default() };
+            self.complete(core, completion, frees, false);
+        }
+        Turn::Sent(0)
     }
 
     /// Makes the checks that hardware makes on fetching the next work.
@@ -169,6 +190,7 @@ impl Qp {
             compare_add: request.compare_add,
             swap: request.swap,
             fetching: sender.fetching + u32::from(request.op.fetches()),
+            invalidates: request.invalidates,
             solicited: request.flags & SOLICITED != 0,
             ..Packet::default()
         }

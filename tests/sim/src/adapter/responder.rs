@@ -5,19 +5,19 @@ use std::collections::VecDeque;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};
 use rdma_sys::ibv_qp_state::{IBV_QPS_RTR, IBV_QPS_RTS};
 use rdma_sys::ibv_qp_type::IBV_QPT_UD;
-use rdma_sys::ibv_wc_flags;
 use rdma_sys::ibv_wc_opcode::{IBV_WC_RECV, IBV_WC_RECV_RDMA_WITH_IMM};
 use rdma_sys::ibv_wc_status::{
     IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR,
     IBV_WC_REM_OP_ERR,
 };
+use rdma_sys::{ibv_sge, ibv_wc_flags};
 
 use super::cq::Frees;
 use super::memory::{LOCAL_WRITE, remote_access, target};
 use super::progress::Turn;
 use super::receive::Receive;
 use super::{Core, Qp, carries};
-use crate::config::{Counter, Fault, faults};
+use crate::config::{Counter, Fault, MemoryFault, fault, faults};
 use crate::fabric::{Kind, MAX_PAYLOAD, PSN_MASK, Packet};
 use crate::os::Nanos;
 use crate::work::{Completion, Op, total_length};
@@ -64,7 +64,9 @@ impl Qp {
         let mut reply = *request;
         let outcome =
             self.admit(core, request).and_then(|()| self.execute(core, &mut reply, payload, now));
-        if outcome.is_ok() {
+        if outcome.is_ok()
+            || matches!(outcome, Err(Kind::Nak(_))) && fault(MemoryFault::RefusalSkips)
+        {
             self.attr.rq_psn =
                 (request.psn + Packet::count(request.span(), request.mtu)) & PSN_MASK;
             self.responder.gap_reported = false;
@@ -139,6 +141,15 @@ impl Qp {
     ) -> Result<(), Kind> {
         let rights = (self.setup.pd, remote_access(request.op));
         if !request.op.is_send() {
+            request.key = core.windows.translate(self.number, request.key);
+            if request.op.is_write() && fault(MemoryFault::RefusalLate) {
+                core.regions.scatter(
+                    (rights.0, 0),
+                    &[ibv_sge { lkey: request.key ^ 1, ..target(request) }],
+                    request.offset,
+                    payload,
+                );
+            }
             self.check_rights(core, request)?;
         }
         let receives = request.op.is_send() || request.op == Op::WriteImm && request.is_last();
@@ -153,7 +164,14 @@ impl Qp {
         match request.op {
             Op::Send | Op::SendImm => self.fill_receive(core, request, payload)?,
             Op::Write | Op::WriteImm => {
-                core.regions.scatter(rights, &[target(request)], request.offset, payload);
+                // Only a page that cannot be faulted in fails here.
+                if core
+                    .regions
+                    .scatter(rights, &[target(request)], request.offset, payload)
+                    .is_none()
+                {
+                    return Err(self.reject(core, request, IBV_WC_REM_ACCESS_ERR));
+                }
             }
             Op::Read => {}
             Op::CompareSwap | Op::FetchAdd => match core.regions.atomic(self.setup.pd, request) {
@@ -163,6 +181,10 @@ impl Qp {
         }
         if request.is_last() && request.from.process != core.wire.switch.me {
             self.rally.note(request.op, false);
+        }
+        if request.invalidates && request.is_last() && !core.invalidate(request.immediate, rights.0)
+        {
+            return Err(self.fail_receive(core, (IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_ACCESS_ERR)));
         }
         if receives && request.is_last() {
             self.complete_receive(core, request);
@@ -175,7 +197,8 @@ impl Qp {
         let overwhelmed =
             request.op.fetches() && request.fetching > self.attr.max_dest_rd_atomic.into();
         let unsupported = !Self::supports(&self.setup, request.op);
-        if self.attr.qp_access_flags & access == 0 || overwhelmed || unsupported {
+        let ignored = faults().number(MemoryFault::QpAccessIgnored).unwrap_or(0) as u32;
+        if (self.attr.qp_access_flags | ignored) & access == 0 || overwhelmed || unsupported {
             Err(self.reject(core, request, IBV_WC_REM_INV_REQ_ERR))
         } else if !core.regions.allow(self.setup.pd, &[target(request)], access) {
             Err(self.reject(core, request, IBV_WC_REM_ACCESS_ERR))
@@ -189,8 +212,12 @@ impl Qp {
         if request.is_reliable() {
             let is_access = status == IBV_WC_REM_ACCESS_ERR;
             let event = if is_access { IBV_EVENT_QP_ACCESS_ERR } else { IBV_EVENT_QP_REQ_ERR };
-            self.setup.errors.raise(event);
-            self.enter_error(core);
+            if !fault(MemoryFault::RefusalSilent) {
+                self.setup.errors.raise(event);
+            }
+            if !fault(MemoryFault::RefusalGoesOn) && !fault(MemoryFault::RefusalSkips) {
+                self.enter_error(core);
+            }
         }
         Kind::Nak(status)
     }
@@ -205,14 +232,15 @@ impl Qp {
         request: &Packet,
         payload: &[u8],
     ) -> Result<(), Kind> {
-        let rights = (core.receive_queue(self.receive_queue).pd, LOCAL_WRITE);
-        let Receive { id, sges } = self.responder.receive.as_ref().expect("one was taken");
+        let pd = core.receive_queue(self.receive_queue).pd;
+        let rights = (if fault(MemoryFault::DomainOfQp) { self.setup.pd } else { pd }, LOCAL_WRITE);
+        let Receive { sges, .. } = self.responder.receive.as_ref().expect("one was taken");
         let place =
             |offset, data: &[u8]| core.regions.scatter(rights, sges, offset, data).is_some();
         let start = self.header_room() + request.offset;
         let has_header = self.header_room() > 0 && request.route.global;
         let is_small = self.setup.scatters_to_cqe && start + request.total <= CQE_ROOM;
-        let (local, remote) = if u64::from(start + request.length) > total_length(sges) {
+        let statuses = if u64::from(start + request.length) > total_length(sges) {
             (IBV_WC_LOC_LEN_ERR, IBV_WC_REM_INV_REQ_ERR)
         } else if is_small && core.regions.allow(rights.0, sges, LOCAL_WRITE) {
             payload.clone_into(&mut core.cqs.small_message);
@@ -224,16 +252,26 @@ impl Qp {
         } else {
             (IBV_WC_LOC_PROT_ERR, IBV_WC_REM_OP_ERR)
         };
-        let failure = Self::failure(*id, local);
-        self.responder.receive = None;
-        self.complete(core, failure, Frees::Receive(self.receive_queue), false);
+        Err(self.fail_receive(core, statuses))
+    }
+
+    /// Fails the receive that was taken with the first status, and the request with the second.
+    fn fail_receive(&mut self, core: &mut Core, (local, remote): (u32, u32)) -> Kind {
+        let receive = self.responder.receive.take().expect("one was taken");
+        self.complete(
+            core,
+            Self::failure(receive.id, local),
+            Frees::Receive(self.receive_queue),
+            false,
+        );
         self.enter_error(core);
-        Err(Kind::Nak(remote))
+        Kind::Nak(remote)
     }
 
     fn complete_receive(&mut self, core: &mut Core, request: &Packet) {
         let Some(receive) = self.responder.receive.take() else { return };
         let has_header = self.header_room() > 0 && request.route.global;
+        let names_key = request.invalidates && !fault(MemoryFault::InvalidateUnreported);
         let error = u32::from(faults().strikes(Fault::WrongLength));
         let completion = Completion {
             wr_id: receive.id,
@@ -242,6 +280,7 @@ impl Qp {
             immediate: request.immediate,
             src_qp: request.from_qp,
             flags: (u32::from(has_header) * ibv_wc_flags::IBV_WC_GRH.0)
+                | (u32::from(names_key) * ibv_wc_flags::IBV_WC_WITH_INV.0)
                 | (u32::from(request.op.has_immediate()) * ibv_wc_flags::IBV_WC_WITH_IMM.0),
             pkey_index: request.pkey_index,
             slid: request.route.slid,

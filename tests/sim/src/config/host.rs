@@ -228,6 +228,11 @@ impl Device {
         self.extended && self.odp != [0; 3]
     }
 
+    /// Only under the simulator's own verbs.
+    pub(crate) fn has_windows(&self) -> bool {
+        self.extended && !self.sink
+    }
+
     pub(crate) fn is_iwarp(&self) -> bool {
         self.ports[0].iwarp
     }

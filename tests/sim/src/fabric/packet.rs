@@ -80,6 +80,8 @@ pub(crate) struct Packet {
     pub swap: u64,
     /// Reads and atomics that the sender has outstanding, this one included.
     pub fetching: u32,
+    /// A SEND invalidates the key in `immediate`.
+    pub invalidates: bool,
     pub solicited: bool,
     pub damaged: bool,
 }

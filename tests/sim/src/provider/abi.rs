@@ -37,6 +37,10 @@ structs! {
     }
     Handle { response: u64, handle: u32 }
     RegisterMemory { response: u64, start: u64, length: u64, iova: u64, pd: u32, access: u32 }
+    ReregisterMemory {
+        response: u64, handle: u32, which: u32, start: u64, length: u64, iova: u64, pd: u32,
+        access: u32,
+    }
     CreateAh {
         response: u64, user: u64, pd: u32, reserved: u32, dgid: [u8; 16], flow_label: u32,
         sgid_index: u8, hop_limit: u8, traffic_class: u8, padding: u8, dlid: u16, sl: u8,

@@ -6,13 +6,13 @@ use rdma_sys::ibv_qp_attr;
 
 use super::abi::{
     Call, CreateAh, Destination, DeviceAnswer, Handle, ModifyQp, ModifySrq, Multicast,
-    QpAttributes, QueryQpAnswer, RegisterMemory,
+    QpAttributes, QueryQpAnswer, RegisterMemory, ReregisterMemory,
 };
 use super::context::Context;
 use super::events::{COMPLETION, EventFile};
 use super::library::provider;
 use super::{efa, queues};
-use crate::adapter::{Adapter, Region, describe};
+use crate::adapter::{Adapter, Change, Region, describe};
 use crate::config::Provider;
 use crate::fabric::Route;
 use crate::plain::blank;
@@ -35,6 +35,7 @@ pub(super) fn named_by(call: &Call) -> Result<(&'static str, Handler), Errno> {
         5 => ("create_ah", create_ah),
         8 => ("destroy_ah", destroy_ah),
         9 => ("reg_mr", reg_mr),
+        11 => ("rereg_mr", rereg_mr),
         13 => ("dereg_mr", dereg_mr),
         17 => ("create_comp_channel", create_comp_channel),
         18 => ("create_cq", queues::create_cq),
@@ -107,6 +108,16 @@ pub(super) fn reg_mr(context: &mut Context, adapter: &mut Adapter, call: &mut Ca
     adapter.core.hold(pd);
     context.regions.insert(lkey, pd);
     call.answer(&[lkey, lkey, rkey]);
+    Ok(())
+}
+
+fn rereg_mr(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> Outcome {
+    let ReregisterMemory { handle, which, start, length, iova, pd, access, .. } = call.request()?;
+    let old = *context.regions.get(&handle).ok_or(libc::EINVAL)?;
+    let pd = if which & 2 == 0 { old } else { context.domain(pd)? };
+    let change = Change { which, to: Region { pd, start, iova, length, access } };
+    context.regions.insert(handle, adapter.core.reregister(context.device, handle, change)?);
+    call.answer(&[handle, handle + 1]);
     Ok(())
 }
 

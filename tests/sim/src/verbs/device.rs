@@ -9,7 +9,7 @@ use rdma_sys::ibv_event_type::*;
 use rdma_sys::{ibv_context, ibv_device, ibv_node_type, ibv_transport_type, verbs_context};
 
 use super::{blank, c_pointer, cq, create, destroy, domain, minus_one_on_error, status};
-use super::{post, qp, query, sink_post, srq};
+use super::{post, qp, query, sink_post, srq, windows};
 use crate::config::{Device, Node, config};
 use crate::events::{Event, EventQueue, Reporter};
 use crate::plain::set_text;
@@ -115,6 +115,11 @@ fn operations(device: &Device) -> verbs_context {
         ops.post_recv = operation!(post::post_recv);
         ops.post_srq_recv = operation!(post::post_srq_recv);
         ops.poll_cq = operation!(cq::poll_cq);
+    }
+    if device.has_windows() {
+        ops.alloc_mw = operation!(windows::alloc_mw);
+        ops.dealloc_mw = operation!(windows::dealloc_mw);
+        ops.bind_mw = operation!(windows::bind_mw);
     }
     ops.req_notify_cq = operation!(cq::req_notify_cq);
     verbs.sz = size_of::<verbs_context>();

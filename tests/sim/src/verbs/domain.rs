@@ -9,7 +9,8 @@ use rdma_sys::{
 
 use super::device::Context;
 use super::{c_pointer, create, destroy, status};
-use crate::adapter::{self, Datagram, Id, Region};
+use crate::adapter::{self, Change, Datagram, Id, Region};
+use crate::config::{MemoryFault, fault};
 use crate::fabric::Route;
 use crate::require;
 use crate::work::array;
@@ -79,7 +80,11 @@ pub(crate) extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
     destroy("dealloc_pd", pd, |pd| {
         adapter::with(|adapter| {
             pd.parts.iter().for_each(|&part| adapter.core.release(part));
-            if pd.parts.is_empty() { adapter.core.require_unused(pd.base.handle) } else { Ok(()) }
+            if pd.parts.is_empty() && !fault(MemoryFault::DomainFreed) {
+                adapter.core.require_unused(pd.base.handle)
+            } else {
+                Ok(())
+            }
         })
     })
 }
@@ -118,13 +123,40 @@ pub(crate) extern "C" fn ibv_reg_mr_iova2(
     })
 }
 
+pub(crate) extern "C" fn ibv_rereg_mr(
+    mr: &mut Mr,
+    which: u32,
+    pd: *mut Pd,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> c_int {
+    const COMMAND_FAILED: c_int = -4;
+    let errno = status("rereg_mr", || {
+        let pd = if which & 2 == 0 { mr.base.pd } else { pd.cast() };
+        // SAFETY: it is null or one of our handles.
+        let id = unsafe { pd.as_ref() }.ok_or(libc::EINVAL)?.handle;
+        let (start, device) = (addr as u64, Context::of(mr.base.context).device);
+        let to = Region { pd: id, start, iova: start, length: length as u64, access };
+        let change = Change { which, to };
+        mr.pd = adapter::with(|adapter| adapter.core.reregister(device, mr.base.handle, change))?;
+        mr.base.pd = pd;
+        if which & 1 != 0 {
+            (mr.base.addr, mr.base.length) = (addr, length);
+        }
+        Ok(())
+    });
+    if errno == 0 { 0 } else { COMMAND_FAILED }
+}
+
 pub(crate) extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     destroy("dereg_mr", mr, |mr| {
         adapter::with(|adapter| {
+            adapter.core.require_no_window(mr.base.handle)?;
             adapter.core.regions.deregister(mr.base.handle);
             adapter.core.release(mr.pd);
-        });
-        Ok(())
+            Ok(())
+        })
     })
 }
 

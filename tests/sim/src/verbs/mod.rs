@@ -14,6 +14,7 @@ pub(crate) mod qp;
 pub(crate) mod query;
 mod sink_post;
 pub(crate) mod srq;
+mod windows;
 
 use std::ffi::c_int;
 use std::ptr;

@@ -8,6 +8,7 @@ use rdma_sys::{ibv_recv_wr, ibv_send_wr, ibv_sge};
 use super::domain::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
+use super::windows;
 use crate::Errno;
 use crate::adapter::{self, Request};
 use crate::config::{Fault, fault, faults};
@@ -67,9 +68,13 @@ fn post_list<'a, W>(
 }
 
 fn request(wr: &ibv_send_wr, is_datagram: bool) -> Result<Request, Errno> {
-    let op = Op::from_opcode(wr.opcode).ok_or(libc::EINVAL)?;
-    let (id, flags, sges) = (wr.wr_id, wr.send_flags, wr.sges().to_vec());
-    let mut request = Request { id, op, flags, sges, ..Request::default() };
+    let mut request = match Op::from_opcode(wr.opcode) {
+        Some(op) => Request { id: wr.wr_id, op, flags: wr.send_flags, ..Request::default() },
+        None if is_datagram => return Err(libc::EINVAL),
+        None => windows::request(wr)?,
+    };
+    request.sges = wr.sges().to_vec();
+    let op = request.op;
     // SAFETY: the transport and the opcode say which members of the unions are in use.
     unsafe {
         if op.has_immediate() {

@@ -45,11 +45,13 @@ macro_rules! faults {
 }
 
 mod general;
+mod memory;
 
 pub(crate) use general::Fault;
+pub(crate) use memory::MemoryFault;
 
 /// The faults of each family.
-const FAMILIES: &[&[(&str, Takes)]] = &[general::KNOWN];
+const FAMILIES: &[&[(&str, Takes)]] = &[general::KNOWN, memory::KNOWN];
 
 fn known() -> impl Iterator<Item = (&'static str, Takes)> {
     FAMILIES.iter().flat_map(|family| family.iter().copied())
@@ -62,7 +64,7 @@ const VERBS: &str = "get_device_list open_device close_device query_device query
     query_qp destroy_qp create_srq modify_srq query_srq destroy_srq create_ah destroy_ah \
     attach_mcast detach_mcast post_send post_recv post_srq_recv poll_cq req_notify_cq \
     get_cq_event get_async_event advise_mr reg_dmabuf_mr gpu_init gpu_query gpu_context gpu_alloc gpu_free \
-    gpu_copy gpu_export";
+    gpu_copy gpu_export rereg_mr alloc_mw dealloc_mw";
 
 macro_rules! errnos {
     ($($name:ident)*) => { &[$((stringify!($name), libc::$name)),*] };
