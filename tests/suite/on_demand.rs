@@ -3,6 +3,7 @@
 use harness::{Rig, on};
 
 use crate::measuring::{against_bare_server, both_fail, in_full, tools};
+use crate::perftesting::{linked, row};
 
 on!(every_tool_moves_sound_data_with_no_fault_measured: sim);
 fn every_tool_moves_sound_data_with_no_fault_measured(rig: &Rig) {
@@ -52,6 +53,35 @@ fn nothing_is_pinned(rig: &mut Rig) {
     let line = "prlimit --memlock=2097152 rdma-writebw --loopback -s 8M -n 2";
     rig.a.run(line).exits(3);
     rig.a.run(format!("{line} --odp")).ok();
+}
+
+on!(the_pages_are_touched_before_the_device_needs_them: sim);
+fn the_pages_are_touched_before_the_device_needs_them(rig: &Rig) {
+    let resident_mib = |option: &str| {
+        let line = "rdma-writebw --loopback -s 64 --buffer-size 64M --warmup 0 -D 1m";
+        let slowly = "--rate-limit 0.00001 --interval 0.1";
+        let process = rig.a.spawn(format!("{line} {slowly} {option}"));
+        process.wait_for_record();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        kib.split_whitespace().next().unwrap().parse::<u64>().unwrap() >> 10
+    };
+    // The simulator pins nothing, so without the option nothing touches them.
+    assert!(resident_mib("") < 64);
+    assert!(resident_mib("--odp") >= 64);
+}
+
+on!(perftests_names_take_it: sim);
+fn perftests_names_take_it(rig: &mut Rig) {
+    let run = |rig: &Rig, options: &str| {
+        let line = linked(&rig.a, &format!("ib_write_bw --odp -n 5 {options}"));
+        rig.pair(&line, &line).0
+    };
+    assert_eq!(row(run(rig, "").says("page faults on this end"))[1], 5.0);
+    assert!(!run(rig, "--perform_warm_up").ok().stderr.contains("page faults"));
+    rig.b.profile("tiny");
+    let refused = run(rig, "");
+    assert!(!refused.says("has no on-demand paging").status.success());
 }
 
 on!(what_either_device_lacks_is_refused_by_name: sim);
