@@ -33,6 +33,7 @@ mod layers;
 mod listening;
 mod manual;
 mod measuring;
+mod memprobe;
 mod mesh;
 mod mesh_audit;
 mod mesh_coverage;

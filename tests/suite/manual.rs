@@ -104,13 +104,14 @@ fn profile() -> String {
 }
 
 /// The examples that find something wrong: a part of their text, the fault, and their status.
-const FAULTS: [(&str, &str, i32); 5] = [
+const FAULTS: [(&str, &str, i32); 6] = [
     // The simulator is nowhere near so fast.
     ("--suspects --min gbps=380", "", 1),
     ("-D 10m", "poll-full", 1),
     ("retry-limit", "retry-7-forever", 0),
     ("probe -c RC\n", "inline-928", 1),
     ("-I 928", "inline-928", 1),
+    ("control bounds-write", "bounds-end", 1),
 ];
 
 /// The commands in the section `title`, each with the output that is shown under it.

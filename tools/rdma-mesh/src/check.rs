@@ -7,7 +7,7 @@ use common::{Failure, Result};
 
 use crate::test::BEFORE_THE_DASHES;
 
-const TOOLS: [&str; 3] = ["rdma-ports", "rdma-cqprobe", "rdma-inline-probe"];
+const TOOLS: [&str; 4] = ["rdma-ports", "rdma-cqprobe", "rdma-inline-probe", "rdma-memprobe"];
 
 pub(crate) const COUNTERS: &str = "rdma-counters";
 
