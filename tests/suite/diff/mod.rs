@@ -208,6 +208,7 @@ fn a_spreadsheet_s_copy_compares_the_same() {
     for after in [
         "\u{feff}Night run;;;\r\nOp;Bytes;MTU;Gbps\r\nwrite;65.536;4.096;300,25\r\n;;;\r\n",
         "op,bytes,mtu,gbps\n\"write\",\"65,536\",\"4,096\",3.0025E+02\n",
+        "{\"op\":\" write \",\"bytes\":\"65536\",\"mtu\":4096.0,\"gbps\":300.25}",
         "op\tbytes\tmtu\tgbps\nWrite \t65536.00\t4096.00\t300.25\n",
     ] {
         assert_eq!(diff("", before, after).exits(1).stdout, expected.stdout, "{after}");

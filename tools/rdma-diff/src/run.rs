@@ -212,7 +212,7 @@ impl Table {
 
 /// The same in every format: a table has `_` for a space. The tools' own words have one case.
 fn label(row: &Row, label: Label, words: &mut Words) -> Result<Word> {
-    let Some(text) = row.text(label.name) else { return Ok(UNKNOWN) };
+    let Some(text) = row.text(label.name).map(str::trim) else { return Ok(UNKNOWN) };
     let is_plain =
         text == "0" || !text.starts_with('0') && text.bytes().all(|it| it.is_ascii_digit());
     Ok(if label.is_number && !is_plain {
