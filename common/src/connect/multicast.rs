@@ -10,8 +10,9 @@ use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use super::causes::without_rdma_cm;
 use super::path::Path;
+use crate::host::Port;
 use crate::supervise::Activity;
-use crate::verbs::{Link, cm};
+use crate::verbs::{Gid, Link, cm};
 use crate::{Failure, Result, os};
 
 /// The destination queue pair of every multicast datagram.
@@ -37,9 +38,9 @@ impl Membership {
 }
 
 /// An administratively scoped group that another run is unlikely to be using. Its last bit is 0.
-pub(crate) fn unused_group(path: &Path) -> Ipv6Addr {
+pub(crate) fn unused_group(gid: &Gid) -> Ipv6Addr {
     let [.., high, low] = (os::now_ns() ^ u64::from(std::process::id())).to_be_bytes();
-    match path.gid.ip() {
+    match gid.ip() {
         IpAddr::V4(_) => Ipv4Addr::new(239, 192, high, low & !1).to_ipv6_mapped(),
         IpAddr::V6(_) => {
             Ipv6Addr::new(0xff15, 0, 0, 0, 0, 0, 0x7274, u16::from_be_bytes([high, low & !1]))
@@ -48,14 +49,17 @@ pub(crate) fn unused_group(path: &Path) -> Ipv6Addr {
 }
 
 pub(crate) fn join(activity: &Activity, path: &Path, group: Ipv6Addr) -> Result<Membership> {
-    if path.limits.link == Link::InfiniBand {
-        let local = path.port.cm_address().ok_or_else(|| {
-            let cause =
-                format!("--mcg on InfiniBand needs an IPoIB address, and {} has none", path.port);
+    activity.allowing(JOIN_WAIT, || join_at(&path.port, &path.gid, group))
+}
+
+pub(crate) fn join_at(port: &Port, gid: &Gid, group: Ipv6Addr) -> Result<Membership> {
+    if port.attributes.link == Link::InfiniBand {
+        let local = port.cm_address().ok_or_else(|| {
+            let cause = format!("--mcg on InfiniBand needs an IPoIB address, and {port} has none");
             Failure::could_not_start(cause)
                 .remedy("load ib_ipoib, and give the port's interface an IP address")
         })?;
-        let joined = activity.allowing(JOIN_WAIT, || cm::Id::join(local, group, JOIN_WAIT));
+        let joined = cm::Id::join(local, group, JOIN_WAIT);
         let remedy = "check that the subnet manager allows new groups";
         let (id, lid) = joined.map_err(|error| {
             without_rdma_cm(error).unwrap_or_else(|| Failure::could_not_start(error).remedy(remedy))
@@ -63,7 +67,7 @@ pub(crate) fn join(activity: &Activity, path: &Path, group: Ipv6Addr) -> Result<
         return Ok(Membership::Subnet { _id: id, lid });
     }
     let remedy = "check that the GID's network interface is in this namespace and allows multicast";
-    let socket = join_by_ip(group.to_canonical(), path.gid.ifindex);
+    let socket = join_by_ip(group.to_canonical(), gid.ifindex);
     let socket = socket.map_err(|error| Failure::could_not_start(error).remedy(remedy))?;
     Ok(Membership::Ip { _socket: socket })
 }

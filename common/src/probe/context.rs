@@ -105,6 +105,11 @@ impl ProbeContext {
         self.port.attributes.link == Link::Iwarp
     }
 
+    /// Whether the device has SRD in the place of RC.
+    pub fn has_srd(&self) -> bool {
+        self.port.device.is_efa()
+    }
+
     /// The wait for something that is overdue, because a control has shown the device working.
     pub fn grace(&self) -> Duration {
         self.timeout.min(LONGEST_OVERDUE_WAIT)
@@ -120,13 +125,27 @@ impl ProbeContext {
         Message::SoFar(finding.clone()).send();
     }
 
+    /// Memory that the other end may write, if the device has WRITE.
     pub fn memory(&self, len: usize) -> Result<Arc<Memory>> {
-        create::memory(&self.domain, MemoryKind::Host, len, Access::REMOTE_WRITE, len as u64)
+        let writes = self.port.device.limits.srd.is_none_or(|srd| srd.writes);
+        let access = if writes { Access::REMOTE_WRITE } else { Access::LOCAL_WRITE };
+        create::memory(&self.domain, MemoryKind::Host, len, access, len as u64)
     }
 
     pub fn queue(&self, depth: u32, channel: Option<&Arc<Channel>>) -> Result<Queue> {
         let cq = Cq::new(&self.port.device, depth, channel);
         Ok(Queue::new(cq.map_err(|error| self.refused_cq(error, depth))?, None, self.timeout))
+    }
+
+    /// A queue that raises its events on `channel`; a SKIP if the device has none such.
+    pub fn waking_queue(&self, depth: u32, channel: &Arc<Channel>) -> Probed<Queue> {
+        match Cq::new(&self.port.device, depth, Some(channel)) {
+            Ok(cq) => Ok(Queue::new(cq, None, self.timeout)),
+            Err(error) if error.is_unsupported() => {
+                Err(Finding::skip("the device has no completion events"))
+            }
+            Err(error) => Err(self.refused_cq(error, depth).into()),
+        }
     }
 
     /// A queue that is polled through `ibv_start_poll`; a SKIP if the device has none.

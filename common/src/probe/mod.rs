@@ -21,7 +21,7 @@ mod tap;
 mod trace;
 mod wait;
 
-pub use by_hand::Stream;
+pub use by_hand::{Joined, Stream};
 pub use context::{Pair, ProbeContext};
 pub use finding::{Finding, Probed};
 pub use options::{Output, Shared, gid_index};

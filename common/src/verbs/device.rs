@@ -97,7 +97,7 @@ impl Listed {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Limits {
-    pub(crate) qps: u32,
+    pub qps: u32,
     pub queue_depth: u32,
     pub sges: u32,
     pub read_sges: u32,

@@ -6,6 +6,7 @@ use std::net::Ipv6Addr;
 use rdma_sys::*;
 
 use super::call::{Refused, Result, blank, status};
+use super::device::Limits;
 use super::memory::{Access, Span};
 use super::qp::{Qp, Srq};
 use super::work::post_receives;
@@ -20,10 +21,12 @@ pub enum Part {
 }
 
 impl Access {
-    /// Remote writes and reads, with or without atomics.
-    pub(crate) fn remote(atomics: bool) -> Self {
-        let atomic = if atomics { Self::REMOTE_ATOMIC.0 } else { 0 };
-        Self(Self::REMOTE_WRITE.0 | Self::REMOTE_READ.0 | atomic)
+    /// Remote writes, reads and atomics, as far as a device with these limits has them.
+    pub(crate) fn remote(limits: &Limits) -> Self {
+        let when = |has: bool, access: Self| if has { access.0 } else { 0 };
+        let writes = when(limits.srd.is_none_or(|srd| srd.writes), Self::REMOTE_WRITE);
+        let reads = when(limits.srd.is_none_or(|srd| srd.reads), Self::REMOTE_READ);
+        Self(Self::LOCAL_WRITE.0 | writes | reads | when(limits.atomics, Self::REMOTE_ATOMIC))
     }
 }
 

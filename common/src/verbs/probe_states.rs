@@ -13,7 +13,7 @@ use rdma_sys::*;
 use super::call::{Result, blank, status};
 use super::port::mtu_code;
 use super::transition::QpState;
-use super::{AddressHandle, Connection, Domain, QKEY, Qp};
+use super::{AddressHandle, Connection, Domain, Gid, QKEY, Qp};
 
 impl QpState {
     pub const RESET: Self = Self(ibv_qp_state::IBV_QPS_RESET);
@@ -63,6 +63,7 @@ macro_rules! attributes {
 attributes! {
     CurrentState IBV_QP_CUR_STATE cur_qp_state,
     DrainEvent IBV_QP_EN_SQD_ASYNC_NOTIFY en_sqd_async_notify,
+    Draining IBV_QP_STATE sq_draining,
     Access IBV_QP_ACCESS_FLAGS qp_access_flags,
     PkeyIndex IBV_QP_PKEY_INDEX pkey_index,
     Port IBV_QP_PORT port_num,
@@ -81,6 +82,7 @@ attributes! {
     IsGlobal IBV_QP_AV ah_attr.is_global,
     SourceGid IBV_QP_AV ah_attr.grh.sgid_index,
     TrafficClass IBV_QP_AV ah_attr.grh.traffic_class,
+    HopLimit IBV_QP_AV ah_attr.grh.hop_limit,
     FlowLabel IBV_QP_AV ah_attr.grh.flow_label,
     SendDepth IBV_QP_CAP cap.max_send_wr,
     ReceiveDepth IBV_QP_CAP cap.max_recv_wr,
@@ -118,6 +120,13 @@ impl Attributes {
         unsafe { self.0.ah_attr.grh.dgid.raw }.into()
     }
 
+    /// Gives the path a global header with these addresses, even where a LID would do.
+    pub fn route_to(&mut self, from: &Gid, to: Ipv6Addr) {
+        let path = &mut self.0.ah_attr;
+        (path.is_global, path.grh.sgid_index) = (1, from.index as u8);
+        (path.grh.dgid.raw, path.grh.hop_limit) = (to.octets(), path.grh.hop_limit.max(1));
+    }
+
     /// A handle for datagrams that follow the address vector.
     pub fn address_handle(&self, domain: &Arc<Domain>) -> Result<AddressHandle> {
         let to = self.peer_gid().to_canonical();
@@ -152,12 +161,21 @@ impl Qp {
 
     /// `ibv_query_qp` for the state and `which`. Other fields of the answer mean nothing.
     pub fn read_back(&self, which: &[Attribute]) -> Result<Attributes> {
+        Ok(Attributes(self.query_both(which)?.0))
+    }
+
+    /// Whether `ibv_query_qp` says that every send completes, whatever its flags.
+    pub fn reports_signalling_all(&self) -> Result<bool> {
+        Ok(self.query_both(&[])?.1.sq_sig_all != 0)
+    }
+
+    fn query_both(&self, which: &[Attribute]) -> Result<(ibv_qp_attr, ibv_qp_init_attr)> {
         // SAFETY: plain C structs.
         let (mut found, mut made): (ibv_qp_attr, ibv_qp_init_attr) = unsafe { (blank(), blank()) };
         // SAFETY: the queue pair is alive, and both structs are valid places for the answer.
         let call =
             || unsafe { ibv_query_qp(self.raw, &mut found, mask_of(which, true), &mut made) };
         status("ibv_query_qp", format_args!("QP {}", self.number()), call)?;
-        Ok(Attributes(found))
+        Ok((found, made))
     }
 }

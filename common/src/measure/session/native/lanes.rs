@@ -98,7 +98,7 @@ fn join_groups(
 /// The client's choice stands.
 fn agree_on_group(peer: &PeerLink, agreement: &Agreement, wanted: Multicast) -> Result<Ipv6Addr> {
     let path = &agreement.chosen.path;
-    let own = wanted.group.unwrap_or_else(|| multicast::unused_group(path));
+    let own = wanted.group.unwrap_or_else(|| multicast::unused_group(&path.gid));
     let theirs = peer.swap(&Frame::new("group").with("address", own))?;
     let group = if path.side == Side::Client { own } else { theirs.get("address")? };
     let address = group.to_canonical();
