@@ -6,8 +6,9 @@ use std::mem::MaybeUninit;
 use rdma_sys::ibv_event_type::IBV_EVENT_CQ_ERR;
 use rdma_sys::ibv_wc_status::IBV_WC_SUCCESS;
 
+use super::qp_faults::maybe_overtake_read;
 use super::{Adapter, Id};
-use crate::config::{Fault, fault, faults};
+use crate::config::{Fault, QpFault, fault, faults};
 use crate::events::Reporter;
 use crate::work::Completion;
 
@@ -93,6 +94,7 @@ impl Cq {
             return true;
         }
         self.entries.push_back((completion, frees));
+        maybe_overtake_read(&mut self.entries);
         self.owes_swap |= faults().strikes(Fault::ReorderCompletion);
         if self.owes_swap {
             let last = self.entries.len() - 1;
@@ -232,7 +234,8 @@ impl Adapter {
             let Some((completion, frees)) = self.core.cqs.get(cq).entries.pop_front() else {
                 return count;
             };
-            place.write(completion);
+            let error = u32::from(completion.qp_num % 8 == 0 && fault(QpFault::WrongQpNumber));
+            place.write(Completion { qp_num: completion.qp_num ^ error, ..completion });
             if let Some(qp) = self.qps.get_mut(&completion.qp_num) {
                 qp.free(&mut self.core, frees);
             }

@@ -49,6 +49,9 @@ pub(crate) fn device(device: &Device) -> ibv_device_attr {
     }
     if device.max_srq > 0 {
         (attr.max_srq_wr, attr.max_srq_sge) = (attr.max_qp_wr, attr.max_sge);
+        if crate::config::config().host.provider.is_none() {
+            attr.device_cap_flags |= ibv_device_cap_flags::IBV_DEVICE_SRQ_RESIZE.0;
+        }
     }
     if device.max_mcast_grp > 0 {
         attr.max_mcast_qp_attach = Qp::MAX_A_GROUP;

@@ -5,6 +5,8 @@
 
 mod cq;
 pub(crate) mod describe;
+mod drain;
+mod duplicates;
 mod engine;
 mod fetched;
 mod iwarp;
@@ -14,6 +16,7 @@ mod paging;
 mod post;
 mod progress;
 mod qp;
+mod qp_faults;
 mod receive;
 mod region;
 mod requester;
@@ -38,7 +41,7 @@ pub(crate) use region::Region;
 pub(crate) use srd::{Peer, SRD};
 pub(crate) use windows::{Bind, KeyWork};
 
-use crate::config::{Device, Fault, Port, fault};
+use crate::config::{Device, Fault, Port, QpFault, fault};
 use crate::events::Reporter;
 use crate::fabric::{Counters, Inbox, ProcessId, Switch, Wire};
 use crate::os::{NEVER, Nanos};
@@ -159,7 +162,7 @@ impl Core {
     }
 
     pub(crate) fn require_unused(&self, id: Id) -> Result<(), Errno> {
-        require(!self.users.contains_key(&id), libc::EBUSY)
+        require(!self.users.contains_key(&id) || fault(QpFault::DestroyInUse), libc::EBUSY)
     }
 
     pub(crate) fn receive_queue(&mut self, id: Id) -> &mut ReceiveQueue {

@@ -1,12 +1,15 @@
 //! `ibv_modify_qp`: each transition needs some attributes, allows some more and refuses the rest.
 
 use rdma_sys::ibv_mtu::{IBV_MTU_256, IBV_MTU_4096};
-use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RESET, IBV_QPS_RTR, IBV_QPS_RTS};
+use rdma_sys::ibv_qp_state::{
+    IBV_QPS_ERR, IBV_QPS_INIT, IBV_QPS_RESET, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_SQD,
+};
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UD};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
 
+use super::drain::has_sqd;
 use super::{Core, Qp, SRD};
-use crate::config::{Fault, Provider, config, fault};
+use crate::config::{Fault, Provider, QpFault, config, fault};
 use crate::fabric::{PSN_MASK, Route};
 use crate::plain::blank;
 use crate::{Errno, require};
@@ -17,6 +20,7 @@ macro_rules! masks {
 masks! {
     STATE = IBV_QP_STATE,
     CUR_STATE = IBV_QP_CUR_STATE,
+    DRAIN_EVENT = IBV_QP_EN_SQD_ASYNC_NOTIFY,
     ACCESS = IBV_QP_ACCESS_FLAGS,
     PKEY = IBV_QP_PKEY_INDEX,
     PORT = IBV_QP_PORT,
@@ -46,14 +50,26 @@ fn rules(transport: u32, from: u32, to: u32) -> Option<(u32, u32)> {
         (IBV_QPS_RESET, IBV_QPS_ERR) => return None,
         (_, IBV_QPS_RESET | IBV_QPS_ERR) => (0, 0),
         (IBV_QPS_RESET, IBV_QPS_INIT) => (PKEY | PORT | rights, 0),
+        (IBV_QPS_INIT, IBV_QPS_INIT) if fault(QpFault::TransitionRefused) => return None,
         (IBV_QPS_INIT, IBV_QPS_INIT) => (0, PKEY | PORT | rights),
         (IBV_QPS_INIT, IBV_QPS_RTR) => (path | rc(DEST_RD_ATOMIC | RNR_TIMER), PKEY | rights),
         (IBV_QPS_RTR, IBV_QPS_RTS) => {
             (SQ_PSN | rc(TIMEOUT | RETRY | RNR_RETRY | RD_ATOMIC), running | srd(RNR_RETRY))
         }
-        (IBV_QPS_RTS, IBV_QPS_RTS) => (0, running),
+        (IBV_QPS_RTS | IBV_QPS_SQD, IBV_QPS_RTS) => (0, running),
+        (IBV_QPS_RTS, IBV_QPS_SQD) if has_sqd() => (0, DRAIN_EVENT),
+        (IBV_QPS_SQD, IBV_QPS_SQD) => (0, PKEY | rights | rc(RNR_TIMER)),
+        (IBV_QPS_ERR, IBV_QPS_RTS) if fault(QpFault::TransitionAny) => (0, 0),
         _ => return None,
     })
+}
+
+/// Whether `mask` has all that is required, and nothing more that is not optional.
+fn mask_fits(mask: u32, (required, optional): (u32, u32)) -> bool {
+    let forgiven = if fault(QpFault::MaskMissing) { required & RNR_RETRY } else { 0 };
+    let tolerated = if fault(QpFault::MaskExtra) { TIMEOUT & !required } else { 0 };
+    (mask | forgiven) & !(STATE | optional | tolerated) == required
+        || mask & STATE == 0 && fault(QpFault::MaskStateless)
 }
 
 impl Qp {
@@ -70,8 +86,10 @@ impl Qp {
             return self.modify_stream(core, state);
         }
         let rules = rules(self.setup.transport, self.attr.qp_state, state);
-        let (required, optional) = rules.ok_or(libc::EINVAL)?;
-        require(mask & !(STATE | optional) == required, libc::EINVAL)?;
+        if fault(QpFault::ModifyPartial) {
+            self.store(new, mask & RNR_TIMER);
+        }
+        require(rules.is_some_and(|rules| mask_fits(mask, rules)), libc::EINVAL)?;
         let device = self.setup.device;
         let port = if has(PORT) { device.port(new.port_num.into()) } else { Some(self.port) };
         let port = port.ok_or(libc::EINVAL)?;
@@ -83,20 +101,22 @@ impl Qp {
             && (!has(RNR_TIMER) || new.min_rnr_timer < 32)
             && (!has(RD_ATOMIC) || u32::from(new.max_rd_atomic) <= device.max_rd_atom)
             && (!has(DEST_RD_ATOMIC) || u32::from(new.max_dest_rd_atomic) <= device.max_rd_atom);
-        require(in_range, libc::EINVAL)?;
+        require(in_range || has(RD_ATOMIC) && fault(QpFault::ValuesUnchecked), libc::EINVAL)?;
         if has(AV) {
             self.route = Route::new(port, &new.ah_attr)?;
         }
         self.port = port;
-        self.store(new, mask);
+        let is_ignored = state == self.attr.qp_state && fault(QpFault::OptionalIgnored);
+        self.store(new, if is_ignored { mask & !QKEY } else { mask });
         match state {
             IBV_QPS_RESET => self.reset(core),
             IBV_QPS_ERR => self.enter_error(core),
             IBV_QPS_INIT => core.wire.switch.place(self.number, port),
             _ => {}
         }
-        self.attr.qp_state = state;
+        let before = std::mem::replace(&mut self.attr.qp_state, state);
         self.attr.cur_qp_state = state;
+        self.follow_drain(core, before, has(DRAIN_EVENT) && new.en_sqd_async_notify != 0);
         Ok(())
     }
 
@@ -112,6 +132,9 @@ impl Qp {
         }
         if fault(Fault::QueryClassShifted) {
             now.ah_attr.grh.traffic_class >>= 2;
+        }
+        if fault(QpFault::QueryPsnNarrow) {
+            now.rq_psn &= 0xffff;
         }
         if fault(Fault::QueryBlank) {
             now.ah_attr = blank();

@@ -1,11 +1,12 @@
 //! Posting: what is refused at once, and what is accepted only to fail later.
 
-use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET, IBV_QPS_RTS};
+use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET, IBV_QPS_RTS, IBV_QPS_SQD};
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 use rdma_sys::ibv_sge;
 use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_QP_OP_ERR};
 
 use super::memory::LOCAL_READ;
+use super::qp_faults::faulty_fate;
 use super::receive::usable;
 use super::{Core, Id, KeyWork, Qp};
 use crate::config::{Fault, MemoryFault, fault, faults};
@@ -124,7 +125,8 @@ impl Qp {
         let (cap, length) = (&self.setup.cap, total_length(&request.sges));
         let is_inline = request.flags & INLINE != 0;
         let fits_inline = length <= self.inline_limit().into() || fault(Fault::InlineTruncate);
-        let valid = matches!(self.attr.qp_state, IBV_QPS_RTS | IBV_QPS_ERR)
+        let valid = (matches!(self.attr.qp_state, IBV_QPS_RTS | IBV_QPS_SQD | IBV_QPS_ERR)
+            || self.sends_early())
             && Self::supports(&self.setup, request.op)
             && (request.is_buffer_list || request.sges.len() <= cap.max_send_sge as usize)
             && (self.setup.transport != IBV_QPT_UD || request.datagram.is_some())
@@ -144,6 +146,7 @@ impl Qp {
         core: &mut Core,
         requests: &mut [Request],
     ) -> Result<(), Errno> {
+        requests.iter_mut().for_each(|request| self.spoil_request(request));
         requests.iter().try_for_each(|request| self.check(request))?;
         require(self.has_slots(requests.len()) || fault(Fault::SqOverwrite), libc::ENOMEM)?;
         let fate_of_list = match requests.len() {
@@ -155,7 +158,7 @@ impl Qp {
             if self.has_slots(1) {
                 self.rally.note(request.op, true);
                 let mut work = self.accept(core, request);
-                work.fate = fate_of_list.unwrap_or(work.fate);
+                work.fate = fate_of_list.or(faulty_fate(&work)).unwrap_or(work.fate);
                 self.requester.queue.push_back(work);
             } else if let Some(oldest) = self.requester.queue.front_mut() {
                 oldest.request.id = request.id;

@@ -13,10 +13,11 @@ use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
 use super::cq::Frees;
 use super::post::Rally;
 use super::progress::Turn;
+use super::qp_faults::spoil_completion;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{Adapter, Core, Id, ReceiveQueue, srd};
-use crate::config::{Device, Fault, MemoryFault, Port, fault, faults};
+use crate::config::{Device, Fault, MemoryFault, Port, QpFault, fault, faults};
 use crate::events::Reporter;
 use crate::fabric::{Endpoint, Route};
 use crate::os::Nanos;
@@ -206,7 +207,7 @@ impl Adapter {
             require(has_room && self.core.wire.switch.join_group(gid), libc::ENOMEM)?;
         }
         let members = self.groups.entry(group).or_default();
-        if !members.contains(&number) {
+        if !members.contains(&number) || fault(QpFault::AttachCounts) {
             require(members.len() < QPS_A_GROUP, libc::ENOMEM)?;
             members.push(number);
             self.qp(number).0.groups += 1;
@@ -280,7 +281,7 @@ impl Qp {
         let is_send = matches!(frees, Frees::Sends(_));
         let cq = if is_send { self.setup.send_cq } else { self.setup.recv_cq };
         self.unpolled += 1;
-        let new = Completion { qp_num: self.number, ..new };
+        let new = spoil_completion(Completion { qp_num: self.number, ..new });
         if !core.cqs.push(cq, (new, self.setup.user_index), frees, solicited) {
             core.doomed.push(self.number);
         }
@@ -324,7 +325,7 @@ impl Qp {
     pub(super) fn enter_error(&mut self, core: &mut Core) {
         let before = std::mem::replace(&mut self.attr.qp_state, IBV_QPS_ERR);
         self.flush(core, !fault(Fault::NoFlush));
-        if before != IBV_QPS_ERR && self.setup.srq.is_some() {
+        if before != IBV_QPS_ERR && self.setup.srq.is_some() && !fault(QpFault::NoLastWqe) {
             self.setup.errors.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
         }
     }
@@ -344,8 +345,8 @@ impl Qp {
             }
         }
         let queue = core.receive_queue(self.receive_queue);
-        let posted =
-            if queue.is_shared() { Default::default() } else { std::mem::take(&mut queue.posted) };
+        let is_kept = queue.is_shared() && !fault(QpFault::SrqFlushed);
+        let posted = if is_kept { Default::default() } else { std::mem::take(&mut queue.posted) };
         for receive in self.responder.receive.take().into_iter().chain(posted) {
             if with_completions {
                 let failure = Self::failure(receive.id, IBV_WC_WR_FLUSH_ERR);
@@ -363,7 +364,7 @@ impl Qp {
         }
         let queue = core.receive_queue(self.receive_queue);
         queue.slots_taken -= receives;
-        if !queue.is_shared() {
+        if !queue.is_shared() && !fault(QpFault::ResetKeepsReceives) {
             queue.posted.clear();
             queue.slots_taken = 0;
         }

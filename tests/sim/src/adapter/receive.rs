@@ -6,7 +6,8 @@ use rdma_sys::ibv_event_type::IBV_EVENT_SRQ_LIMIT_REACHED;
 use rdma_sys::{ibv_sge, ibv_srq_attr_mask};
 
 use super::Id;
-use crate::config::{Fault, fault};
+use super::qp_faults::spoil_list;
+use crate::config::{Device, Fault, QpFault, fault};
 use crate::events::Reporter;
 use crate::os::{MILLISECOND, Nanos};
 use crate::{Errno, require};
@@ -50,7 +51,17 @@ impl ReceiveQueue {
         self.srq_events.is_some()
     }
 
-    /// Only an SRQ's limit can be changed.
+    /// Lets an SRQ hold `depth` receives, and gives what was granted.
+    pub(crate) fn resize(&mut self, device: &Device, depth: u32) -> Result<u32, Errno> {
+        require((self.slots_taken.max(1)..=device.max_qp_wr).contains(&depth), libc::EINVAL)?;
+        if fault(QpFault::ResizeLoses) {
+            self.posted.pop_back();
+        }
+        self.depth = device.queue_depth(depth);
+        Ok(self.depth)
+    }
+
+    /// Changes an SRQ's limit.
     pub(crate) fn modify(&mut self, mask: u32, limit: u32) -> Result<(), Errno> {
         require(mask == ibv_srq_attr_mask::IBV_SRQ_LIMIT.0 && limit <= self.depth, libc::EINVAL)?;
         self.limit = limit;
@@ -59,7 +70,8 @@ impl ReceiveQueue {
 
     pub(crate) fn post(&mut self, id: u64, sges: &[ibv_sge]) -> Result<(), Errno> {
         require(sges.len() <= self.max_sge as usize, libc::EINVAL)?;
-        let receive = Receive { id, sges: sges.to_vec() };
+        let mut receive = Receive { id, sges: sges.to_vec() };
+        spoil_list(&mut receive.sges);
         if self.slots_taken < usable(self.depth) {
             self.slots_taken += 1;
             self.posted.push_back(receive);
@@ -76,7 +88,8 @@ impl ReceiveQueue {
     pub(super) fn take(&mut self, now: Nanos) -> Option<Receive> {
         let receive = self.posted.pop_front()?;
         self.last_used = Some(now);
-        if self.posted.len() < self.limit as usize {
+        let early = u32::from(self.limit > 0 && fault(QpFault::SrqLimitEarly));
+        if self.posted.len() < (self.limit + early) as usize {
             self.limit = 0;
             self.srq_events.as_ref().inspect(|events| events.raise(IBV_EVENT_SRQ_LIMIT_REACHED));
         }

@@ -4,7 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use rdma_sys::ibv_qp_state::IBV_QPS_RTS;
 use rdma_sys::ibv_qp_type::IBV_QPT_RC;
 use rdma_sys::ibv_wc_status::{
     IBV_WC_LOC_PROT_ERR, IBV_WC_RETRY_EXC_ERR, IBV_WC_RNR_RETRY_EXC_ERR,
@@ -14,8 +13,9 @@ use super::cq::Frees;
 use super::memory::{LOCAL_READ, LOCAL_WRITE};
 use super::post::{Fate, Work};
 use super::progress::Turn;
+use super::qp_faults::spoil_payload;
 use super::{Core, KeyWork, Qp, carries};
-use crate::config::{Counter, Fault, fault, faults};
+use crate::config::{Counter, Fault, QpFault, fault, faults};
 use crate::fabric::{Endpoint, Kind, MAX_PAYLOAD, PSN_MASK, Packet, ProcessId};
 use crate::gpu;
 use crate::os::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
@@ -76,7 +76,9 @@ impl Requester {
     fn must_wait(&self, work: &Work, max_fetching: u8) -> bool {
         self.cautious && self.sent > 0
             || work.request.flags & FENCE != 0 && self.fetching > 0 && self.offset == 0
-            || work.request.op.fetches() && self.fetching >= max_fetching.max(1).into()
+            || work.request.op.fetches()
+                && self.fetching >= max_fetching.max(1).into()
+                && !fault(QpFault::ReadDepthIgnored)
     }
 }
 
@@ -93,8 +95,8 @@ fn rnr_wait(code: u8) -> Nanos {
 impl Qp {
     pub(super) fn send_request(&mut self, core: &mut Core, now: Nanos) -> Turn {
         let sender = &self.requester;
-        let may_send = self.attr.qp_state == IBV_QPS_RTS && sender.pause.is_none();
-        let next = sender.queue.get(sender.sent).filter(|_| may_send);
+        let may_send = |work: &&Work| self.may_send(work) && sender.pause.is_none();
+        let next = sender.queue.get(sender.sent).filter(may_send);
         if next.is_none_or(|work| sender.must_wait(work, self.attr.max_rd_atomic)) {
             return Turn::Idle;
         }
@@ -183,7 +185,9 @@ impl Qp {
             address: request.address,
             // A Q_Key with its top bit set stands for the queue pair's own.
             key: match request.datagram {
-                Some(_) if request.key >> 31 == 1 => self.attr.qkey,
+                Some(_) if request.key >> 31 == 1 && !fault(QpFault::OwnQkeyIgnored) => {
+                    self.attr.qkey
+                }
                 _ => request.key,
             },
             immediate: request.immediate,
@@ -290,9 +294,10 @@ impl Qp {
 
     /// Takes an answer, which is always about the oldest work.
     pub(super) fn hear(&mut self, core: &mut Core, answer: &Packet, payload: &[u8], now: Nanos) {
+        let (is_sending, payload) = (self.is_sending(), spoil_payload(answer, payload));
         let sender = &mut self.requester;
         let is_current = (answer.attempt, answer.serial) == (sender.attempt, sender.first);
-        if !is_current || self.attr.qp_state != IBV_QPS_RTS || sender.queue.is_empty() {
+        if !is_current || !is_sending || sender.queue.is_empty() {
             return;
         }
         let resend_from = if answer.op.fetches() { 0 } else { answer.offset };
@@ -300,7 +305,11 @@ impl Qp {
             Kind::Ack | Kind::Request => self.succeed(core, answer),
             Kind::Response => self.take_response(core, answer, payload),
             Kind::Nak(status) => self.fail(core, status),
-            Kind::NotReady(timer) => self.await_receiver(core, resend_from, now + rnr_wait(timer)),
+            Kind::NotReady(timer) => {
+                let timer =
+                    if fault(QpFault::RnrTimerOwn) { self.attr.min_rnr_timer } else { timer };
+                self.await_receiver(core, resend_from, now + rnr_wait(timer));
+            }
             Kind::Lost => self.await_timeout(core, resend_from, now),
             Kind::OutOfSequence => {
                 core.counters.note(self.port, Counter::SequenceNak);
@@ -310,6 +319,7 @@ impl Qp {
         if self.requester.sent < self.requester.queue.len() {
             self.schedule(core);
         }
+        self.check_drained();
     }
 
     fn take_response(&mut self, core: &mut Core, response: &Packet, payload: &[u8]) {
@@ -330,7 +340,10 @@ impl Qp {
         if std::mem::take(&mut sender.cautious) {
             sender.released_at = answer.due;
         }
-        (sender.retries, sender.rnr_retries) = (0, 0);
+        sender.retries = 0;
+        if !fault(QpFault::RnrNotReloaded) {
+            sender.rnr_retries = 0;
+        }
         let Some((Work { request, length, .. }, frees)) = sender.pop() else { return };
         if request.flags & SIGNALED != 0 || fault(Fault::UnsignalledCompletes) {
             let (wr_id, opcode) = (request.id, request.op.completes_as());
@@ -350,10 +363,15 @@ impl Qp {
     }
 
     fn fail(&mut self, core: &mut Core, status: u32) {
-        if let Some((work, frees)) = self.requester.pop() {
+        let is_told = |work: &Work| {
+            work.request.flags & SIGNALED != 0 || !fault(QpFault::ErrorUnsignalledSilent)
+        };
+        if let Some((work, frees)) = self.requester.pop().filter(|it| is_told(&it.0)) {
             self.complete(core, Self::failure(work.request.id, status), frees, false);
         }
-        self.enter_error(core);
+        if !fault(QpFault::ErrorIgnored) {
+            self.enter_error(core);
+        }
     }
 
     fn go_back(&mut self, core: &mut Core, offset: u32, pause: (Nanos, bool)) {
@@ -383,16 +401,21 @@ impl Qp {
     }
 
     fn await_timeout(&mut self, core: &mut Core, offset: u32, now: Nanos) {
-        let until = if self.attr.timeout == 0 { NEVER } else { now + (4096 << self.attr.timeout) };
+        let until = match 4096 << self.attr.timeout {
+            _ if self.attr.timeout == 0 || fault(QpFault::TimeoutNoResend) => NEVER,
+            wait if fault(QpFault::AckTimerNarrow) => now + (wait & 0xffff_ffff),
+            wait => now + wait,
+        };
         self.go_back(core, offset, (until, true));
     }
 
     /// A timer has run out.
     pub(super) fn resume(&mut self, core: &mut Core, now: Nanos) {
+        let is_sending = self.is_sending();
         let (sender, limit) = (&mut self.requester, self.attr.retry_cnt);
         let Some((until, timed_out)) = sender.pause.take_if(|pause| pause.0 <= now) else { return };
         sender.released_at = until;
-        if timed_out && self.attr.qp_state == IBV_QPS_RTS {
+        if timed_out && is_sending {
             core.counters.note(self.port, Counter::AckTimeout);
             let is_unlimited =
                 fault(Fault::RetryLimitIgnored) || limit == FOR_EVER && fault(Fault::Retry7Forever);

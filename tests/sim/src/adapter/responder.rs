@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};
-use rdma_sys::ibv_qp_state::{IBV_QPS_RTR, IBV_QPS_RTS};
 use rdma_sys::ibv_qp_type::IBV_QPT_UD;
 use rdma_sys::ibv_wc_opcode::{IBV_WC_RECV, IBV_WC_RECV_RDMA_WITH_IMM};
 use rdma_sys::ibv_wc_status::{
@@ -13,6 +12,7 @@ use rdma_sys::ibv_wc_status::{
 use rdma_sys::{ibv_sge, ibv_wc_flags};
 
 use super::cq::Frees;
+use super::duplicates::History;
 use super::memory::{LOCAL_WRITE, remote_access, target};
 use super::progress::Turn;
 use super::receive::Receive;
@@ -36,6 +36,9 @@ pub(super) struct Responder {
     last_due: Nanos,
     /// The sender knows of a gap, so that the packets after it are no news.
     gap_reported: bool,
+    pub history: History,
+    /// A WRITE that a fault keeps back.
+    pub late_write: Option<(Packet, Vec<u8>)>,
 }
 
 impl Responder {
@@ -61,16 +64,15 @@ impl Qp {
     }
 
     pub(super) fn serve(&mut self, core: &mut Core, request: &Packet, payload: &[u8], now: Nanos) {
-        let mut reply = *request;
-        let outcome =
-            self.admit(core, request).and_then(|()| self.execute(core, &mut reply, payload, now));
-        if outcome.is_ok()
-            || matches!(outcome, Err(Kind::Nak(_))) && fault(MemoryFault::RefusalSkips)
-        {
-            self.attr.rq_psn =
-                (request.psn + Packet::count(request.span(), request.mtu)) & PSN_MASK;
-            self.responder.gap_reported = false;
-        }
+        let request = &self.misread(request);
+        let (mut reply, late_write) = (*request, self.responder.late_write.take());
+        let outcome = match self.earlier_result(request).filter(|_| self.is_addressed_by(request)) {
+            Some(result) => {
+                reply.swap = result;
+                Ok(())
+            }
+            None => self.serve_anew(core, &mut reply, payload, now),
+        };
         reply.kind = match outcome {
             _ if !request.is_reliable() => return,
             Err(refusal) => refusal,
@@ -85,6 +87,30 @@ impl Qp {
         if !self.responder.replies.is_empty() {
             self.schedule(core);
         }
+        self.land_late(core, late_write);
+    }
+
+    fn serve_anew(
+        &mut self,
+        core: &mut Core,
+        request: &mut Packet,
+        payload: &[u8],
+        now: Nanos,
+    ) -> Result<(), Kind> {
+        self.admit(core, request)?;
+        let payload = self.withhold(request, payload);
+        let outcome = self.execute(core, request, payload, now);
+        match outcome {
+            Ok(()) => self.responder.history.add(request),
+            Err(Kind::Nak(_)) if fault(MemoryFault::RefusalSkips) => {}
+            Err(why) => {
+                self.maybe_die(core, request, why);
+                return outcome;
+            }
+        }
+        self.attr.rq_psn = (request.psn + Packet::count(request.span(), request.mtu)) & PSN_MASK;
+        self.responder.gap_reported = false;
+        outcome
     }
 
     /// Whether a packet is meant for this queue pair, in a form that it can take.
@@ -100,7 +126,7 @@ impl Qp {
             let fits = request.mtu == self.mtu() || request.total <= request.mtu.min(self.mtu());
             fits && request.from_qp == self.attr.dest_qp_num && self.route.answers(route)
         };
-        matches!(self.attr.qp_state, IBV_QPS_RTR | IBV_QPS_RTS)
+        self.is_serving()
             && request.transport == self.setup.transport
             && request.pkey_index == self.attr.pkey_index
             && arrives

@@ -21,7 +21,7 @@ use std::sync::OnceLock;
 
 pub(crate) use counter_names::{Counter, CounterNames};
 pub(crate) use efa::Efa;
-pub(crate) use faults::{Fault, MemoryFault};
+pub(crate) use faults::{Fault, MemoryFault, QpFault};
 use faults::{Faults, Named};
 pub(crate) use gpu::{Gpu, Vendor};
 pub(crate) use host::{Device, Host, Node};

@@ -171,6 +171,7 @@ pub(super) fn modify_qp(context: &mut Context, adapter: &mut Adapter, call: &mut
     let rings = context.qp(request.handle)?;
     let mut attr = ibv_qp_attr { ah_attr: request.to.address(), ..blank() };
     copy_qp_attributes!(request.attr => attr);
+    attr.en_sqd_async_notify = request.attr.draining;
     // Packets that have arrived meet the state from before.
     adapter.progress();
     let (qp, core) = adapter.qp(request.handle);
@@ -187,6 +188,7 @@ pub(super) fn query_qp(context: &mut Context, adapter: &mut Adapter, call: &mut 
     let now = adapter.qp(handle).0.query();
     let mut attr: QpAttributes = blank();
     copy_qp_attributes!(now => attr);
+    (attr.draining, attr.signal_all) = (now.sq_draining, context.qp(handle)?.signals_all.into());
     let to = Destination::of(&now.ah_attr);
     call.answer(&QueryQpAnswer { to, other: blank(), cap: now.cap, attr });
     Ok(())

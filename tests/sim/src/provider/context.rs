@@ -9,6 +9,7 @@ use std::fs::File;
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 
+use super::abi::CreateQp;
 use super::efa::Pages;
 use super::events::{ASYNCHRONOUS, EventFile};
 use super::rings::{ReceiveRing, Record, WorkRing};
@@ -72,12 +73,15 @@ pub(super) struct Qp {
     pub groups: BTreeSet<([u8; 16], u16)>,
     /// The provider's `wr_complete`, if the queue pair is an extended one.
     pub wr_complete: usize,
+    /// The driver only reports it, since the provider marks each request itself.
+    pub signals_all: bool,
 }
 
 impl Qp {
-    pub(super) fn new(user: u64, sends: impl WorkRing, receives: impl WorkRing) -> Self {
+    pub(super) fn new(request: &CreateQp, sends: impl WorkRing, receives: impl WorkRing) -> Self {
         let (sends, receives) = (Box::new(sends), Box::new(receives));
-        Self { user, sends, receives, groups: BTreeSet::new(), wr_complete: 0 }
+        let (user, signals_all) = (request.user, request.signal_all != 0);
+        Self { user, sends, receives, groups: BTreeSet::new(), wr_complete: 0, signals_all }
     }
 }
 

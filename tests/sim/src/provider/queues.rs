@@ -177,7 +177,7 @@ pub(super) fn create_qp(context: &mut Context, adapter: &mut Adapter, call: &mut
     })?;
     let sends = SendRing::new(sends, Record::at(records, 1), number);
     let receives = ReceiveRing::private(receives, Record::at(records, 0));
-    context.qps.insert(number, Qp::new(request.user, sends, receives));
+    context.qps.insert(number, Qp::new(&request, sends, receives));
     if let Some(id) = srq.filter(|_| device.sink) {
         adapter.sink_shared_receives(id, &mut context.srq(id)?.last_dealt);
     }

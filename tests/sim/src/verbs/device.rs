@@ -178,6 +178,7 @@ pub(crate) extern "C" fn ibv_ack_async_event(event: &Event) {
         IBV_EVENT_QP_FATAL,
         IBV_EVENT_QP_REQ_ERR,
         IBV_EVENT_QP_ACCESS_ERR,
+        IBV_EVENT_SQ_DRAINED,
         IBV_EVENT_QP_LAST_WQE_REACHED,
         IBV_EVENT_SRQ_LIMIT_REACHED,
     ];

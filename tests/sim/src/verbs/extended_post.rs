@@ -7,7 +7,7 @@ use rdma_sys::{ibv_data_buf, ibv_qp_ex, ibv_sge};
 use super::domain::Ah;
 use super::qp::Qp;
 use crate::adapter::{self, Request};
-use crate::config::faults;
+use crate::config::{QpFault, fault, faults};
 use crate::require;
 use crate::work::{INLINE, Op, array};
 
@@ -22,7 +22,7 @@ pub(super) struct Batch {
 pub(super) fn install(qp: &mut ibv_qp_ex) {
     qp.wr_start = operation!(start);
     qp.wr_complete = operation!(complete);
-    qp.wr_abort = operation!(abort);
+    qp.wr_abort = if fault(QpFault::AbortPosts) { operation!(complete) } else { operation!(abort) };
     qp.wr_rdma_write = operation!(write);
     qp.wr_rdma_write_imm = operation!(write_imm);
     qp.wr_send = operation!(send);
@@ -117,7 +117,11 @@ extern "C" fn set_sge(qp: &mut Qp, lkey: u32, addr: u64, length: u32) {
 
 extern "C" fn set_sge_list(qp: &mut Qp, count: usize, first: *const ibv_sge) {
     // SAFETY: the program passes an array of that length.
-    fill(qp, unsafe { array(first, count) }.to_vec(), false);
+    let mut sges = unsafe { array(first, count) }.to_vec();
+    if fault(QpFault::ListEven) && count > 1 {
+        sges[1].length = sges[1].length.min(sges[0].length);
+    }
+    fill(qp, sges, false);
 }
 
 extern "C" fn set_inline_data(qp: &mut Qp, addr: *mut std::ffi::c_void, length: usize) {

@@ -17,7 +17,7 @@ use super::sink_post::{self, Sink};
 use super::srq::Srq;
 use super::{blank, c_pointer, create, destroy, status};
 use crate::adapter::{self, QpSetup};
-use crate::config::{Fault, fault};
+use crate::config::{Fault, QpFault, fault};
 use crate::work::Op;
 use crate::{Errno, require};
 
@@ -118,7 +118,7 @@ fn check<'a>(
         recv_cq: recv_cq.base.handle,
         srq: qp.srq().map(|srq| srq.base.handle),
         cap: init.cap,
-        signal_all: qp.signal_all,
+        signal_all: qp.signal_all && !fault(QpFault::SignalAllIgnored),
         errors: context.reporter(qp),
         user_index: 0,
         scatters_to_cqe: false,
@@ -189,7 +189,7 @@ pub(crate) extern "C" fn ibv_query_qp(
             srq: base.srq,
             cap: now.cap,
             qp_type: base.qp_type,
-            sq_sig_all: qp.signal_all.into(),
+            sq_sig_all: (qp.signal_all || fault(QpFault::QuerySignalsAll)).into(),
         });
         attr.write(now);
         Ok(())

@@ -3,7 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 
-use rdma_sys::{ibv_srq, ibv_srq_attr, ibv_srq_init_attr, ibv_srq_init_attr_ex, ibv_srq_type};
+use rdma_sys::{
+    ibv_srq, ibv_srq_attr, ibv_srq_attr_mask, ibv_srq_init_attr, ibv_srq_init_attr_ex, ibv_srq_type,
+};
 
 use super::device::Context;
 use super::domain::Pd;
@@ -55,10 +57,16 @@ pub(super) extern "C" fn create_srq_ex(_: &Context, init: &mut ibv_srq_init_attr
     })
 }
 
-pub(crate) extern "C" fn ibv_modify_srq(srq: &Srq, attr: &ibv_srq_attr, mask: u32) -> c_int {
+pub(crate) extern "C" fn ibv_modify_srq(srq: &Srq, attr: &mut ibv_srq_attr, mask: u32) -> c_int {
+    let device = Context::of(srq.base.context).device;
     status("modify_srq", || {
         adapter::with(|adapter| {
-            adapter.core.receive_queue(srq.base.handle).modify(mask, attr.srq_limit)
+            let queue = adapter.core.receive_queue(srq.base.handle);
+            if mask != ibv_srq_attr_mask::IBV_SRQ_MAX_WR.0 {
+                return queue.modify(mask, attr.srq_limit);
+            }
+            attr.max_wr = queue.resize(device, attr.max_wr)?;
+            Ok(())
         })
     })
 }

@@ -46,12 +46,14 @@ macro_rules! faults {
 
 mod general;
 mod memory;
+mod queue_pairs;
 
 pub(crate) use general::Fault;
 pub(crate) use memory::MemoryFault;
+pub(crate) use queue_pairs::QpFault;
 
 /// The faults of each family.
-const FAMILIES: &[&[(&str, Takes)]] = &[general::KNOWN, memory::KNOWN];
+const FAMILIES: &[&[(&str, Takes)]] = &[general::KNOWN, memory::KNOWN, queue_pairs::KNOWN];
 
 fn known() -> impl Iterator<Item = (&'static str, Takes)> {
     FAMILIES.iter().flat_map(|family| family.iter().copied())

@@ -220,7 +220,7 @@ fn create_qp(context: &mut Context, adapter: &mut Adapter, call: &mut Call) -> O
     let sends = SendRing::new(sends, send_doorbell, request.cap.max_send_wr);
     let slots = asked.receive_bytes / RECEIVE_BYTES;
     let receives = ReceiveRing::new(receives, receive_doorbell, slots);
-    context.qps.insert(number, Qp::new(request.user, sends, receives));
+    context.qps.insert(number, Qp::new(&request, sends, receives));
     Ok(())
 }
 
