@@ -111,6 +111,22 @@ fn a_cq_deeper_than_a_queue_pair_is_filled(rig: &mut Rig) {
     rig.a.run("rdma-cqprobe sq-overflow -t 65").exits(3).says("its limit here is 64");
 }
 
+on!(a_device_without_rc_is_probed_on_srd: sim);
+fn a_device_without_rc_is_probed_on_srd(rig: &mut Rig) {
+    if !rig.provider("efa") {
+        return;
+    }
+    let outcome = rig.a.run("rdma-cqprobe");
+    let skipped = "overrun poll-order srq-overflow unsignalled rnr-forever rnr-limit retry-limit \
+        flush event-solicited";
+    assert_eq!(with("SKIP", outcome.ok()).join(" "), skipped);
+    outcome.prints("the device has no RC, and SRD keeps no order");
+    let oldest = rig.a.profile("roce efa_read=no efa_write=no efa_events=no").run("rdma-cqprobe");
+    oldest.ok().prints("neither WRITE nor READ").prints("the device has no completion events");
+    let lossy = rig.a.profile("roce").fault("lose-completion");
+    lossy.run("rdma-cqprobe poll-count --timeout 1").exits(1).prints("never did");
+}
+
 #[test]
 fn wrong_arguments_are_refused_by_name() {
     for (arguments, complaint) in [

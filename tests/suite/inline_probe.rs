@@ -8,9 +8,13 @@ fn rows(outcome: &Outcome) -> Vec<String> {
     outcome.records().iter().map(|record| columns.map(|it| record.text(it)).join(" ")).collect()
 }
 
-fn all_pass(size: u32) -> [String; 5] {
+const NO_SRD: &str = "SRD send - - SKIP";
+
+fn all_pass(size: u32) -> Vec<String> {
     let cases = ["RC send", "RC write", "UC send", "UC write", "UD send"];
-    cases.map(|case| format!("{case} {size} {size} PASS"))
+    let mut rows = cases.map(|case| format!("{case} {size} {size} PASS")).to_vec();
+    rows.insert(4, NO_SRD.to_owned());
+    rows
 }
 
 on!(a_healthy_device_carries_all_that_it_grants: sim);
@@ -35,6 +39,7 @@ fn the_928_byte_grant_is_good_for_912(rig: &mut Rig) {
         "RC write 928 912 FAIL",
         "UC send 928 928 PASS",
         "UC write 928 912 FAIL",
+        NO_SRD,
         "UD send 900 884 FAIL",
     ];
     assert_eq!(rows(&outcome), expected);
@@ -98,10 +103,27 @@ fn what_cannot_be_tried_is_skipped(rig: &mut Rig) {
     assert_eq!(rows(broken_path.exits(3).says("when not inline")), ["RC send 512 - SKIP"]);
 }
 
+on!(a_device_without_rc_is_probed_on_ud_and_srd: sim);
+fn a_device_without_rc_is_probed_on_ud_and_srd(rig: &mut Rig) {
+    if !rig.provider("efa") {
+        return;
+    }
+    let outcome = rig.a.run("rdma-inline-probe");
+    let rows = rows(outcome.ok().prints("the device has no RC"));
+    assert_eq!(rows[4..], ["SRD send 32 32 PASS", "UD send 32 32 PASS"]);
+    assert_eq!(
+        rig.a.profile("roce efa_write=no").run("rdma-inline-probe --safe").ok().stdout,
+        "32\n"
+    );
+    let corrupting = rig.a.fault("inline-corrupt=20-").run("rdma-inline-probe -c SRD");
+    assert_eq!(self::rows(corrupting.exits(1)), ["SRD send 32 19 FAIL"]);
+}
+
 #[test]
 fn wrong_arguments_are_refused_by_name() {
     for (arguments, complaint) in [
         ("-c UD --op write", "-c UD has no --op write"),
+        ("-c SRD --op write", "-c SRD has no --op write"),
         ("--op read", "expected send or write"),
         ("-c XRC", "expected one of RC, UC, UD"),
         ("-I 5K", "at most 4096 bytes"),
@@ -118,12 +140,15 @@ fn real_drivers_carry_all_that_they_grant(rig: &Rig) {
     if rig.backend == Backend::Siw {
         let rows = rows(outcome.ok().prints("no immediates"));
         assert_eq!(rows[..2], all_pass(80)[..2]);
-        assert_eq!(rows[2..], ["UC send - - SKIP", "UC write - - SKIP", "UD send - - SKIP"]);
+        assert_eq!(
+            rows[2..],
+            ["UC send - - SKIP", "UC write - - SKIP", NO_SRD, "UD send - - SKIP"]
+        );
     } else {
         // Before rdma-core 64, rxe's ibv_wr_set_inline_data_list sends no bytes.
         let rows = rows(&outcome).into_iter().map(|row| row.replace("FAIL", "PASS"));
         assert_eq!(Vec::from_iter(rows), all_pass(512));
-        for record in outcome.records() {
+        for record in outcome.records().iter().filter(|it| it.text("transport") != "SRD") {
             let (classic, extended) = record.text("detail").split_once("; extended: ").unwrap();
             assert!(classic.starts_with("0-512 arrived intact; 513 refused"), "{classic}");
             let mut faults =

@@ -21,7 +21,7 @@ pub(crate) struct EventCq {
 impl EventCq {
     pub(crate) fn new(context: &ProbeContext, depth: u32) -> Probed<Self> {
         let channel = Channel::new(&context.port.device)?;
-        Ok(Self { queue: context.queue(depth, Some(&channel))?, channel })
+        Ok(Self { queue: context.waking_queue(depth, &channel)?, channel })
     }
 
     /// A link whose near end completes on an [`EventCq`], and its peer's CQ.

@@ -1,10 +1,10 @@
-//! An RC connection that carries numbered messages.
+//! A connection that carries numbered messages: RC, or SRD on a device that has that instead.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use common::probe::{Pair, ProbeContext, Probed, Queue};
-use common::verbs::{Capacity, Cq, Memory, Op, QpSpec, Retries, Span, Srq, Transport, Work};
+use common::probe::{Finding, Pair, ProbeContext, Probed, Queue};
+use common::verbs::{Capacity, Cq, Memory, Op, QpSpec, Retries, Span, Srq, Work};
 
 /// A message is its own id, which is never 0.
 pub(crate) const MESSAGE: u32 = 8;
@@ -22,6 +22,14 @@ pub(crate) fn first(count: u32) -> Ids {
 pub(crate) fn depth_or(context: &ProbeContext, chosen: Option<u32>, default: u32) -> u32 {
     let [near, far] = [context, context.far()].map(|end| end.port.device.limits.queue_depth);
     chosen.unwrap_or(default.min(near).min(far))
+}
+
+/// A SKIP on a device without RC, for a claim that rests on what SRD `lacks`.
+pub(crate) fn needs_rc(context: &ProbeContext, lacks: &str) -> Probed<()> {
+    if context.has_srd() {
+        return Err(Finding::skip(format!("the device has no RC, and SRD {lacks}")));
+    }
+    Ok(())
 }
 
 #[derive(Clone, Default)]
@@ -60,18 +68,25 @@ impl Shape {
         near: &Arc<Cq>,
         far: &Arc<Cq>,
     ) -> Probed<Link> {
+        let transport = context.port.device.reliable_transport();
         let spec = |end: &ProbeContext, sends: u32, receives: u32, cq| {
             let (sends, receives) = (sends.max(1), receives.max(1));
             let capacity = Capacity { sends, receives, send_sges: 1, inline: 0 };
-            QpSpec::new(&end.domain, Transport::Rc, capacity, cq)
+            QpSpec::new(&end.domain, transport, capacity, cq)
         };
         let mut far = spec(context.far(), self.depth_back, self.depth, far);
         far.srq = self.srq.clone();
         let room = self.room(context);
         let bytes = 2 * room as usize * MESSAGE as usize;
-        let memory = [context.memory(bytes)?, context.far().memory(bytes)?];
+        let one_sided =
+            [Op::Write, Op::Read].into_iter().find(|&op| context.supports(transport, op));
+        let memory = |end: &ProbeContext| match one_sided {
+            Some(Op::Read) => end.open_memory(bytes),
+            _ => end.memory(bytes),
+        };
+        let memory = [memory(context)?, memory(context.far())?];
         let near = spec(context, self.depth, self.depth_back, near);
-        Ok(Link { pair: context.pair(&near, &far, self.retries)?, memory, room })
+        Ok(Link { pair: context.pair(&near, &far, self.retries)?, memory, room, one_sided })
     }
 }
 
@@ -81,6 +96,8 @@ pub(crate) struct Link {
     pub(crate) room: u32,
     /// The near end's and the peer's.
     memory: [Arc<Memory>; 2],
+    /// What needs no receive: WRITE, or READ on a device that has only that.
+    one_sided: Option<Op>,
 }
 
 impl Link {
@@ -92,7 +109,12 @@ impl Link {
         self.source(id) + MESSAGE as usize
     }
 
-    /// Signalled sends or writes, for the near end to post.
+    /// The operation for work that must complete without a receive.
+    pub(crate) fn one_sided(&self) -> Probed<Op> {
+        self.one_sided.ok_or_else(|| Finding::skip("the device has neither WRITE nor READ"))
+    }
+
+    /// Signalled requests, for the near end to post.
     pub(crate) fn work(&self, op: Op, ids: Ids) -> Vec<Work<'_>> {
         self.work_from(NEAR, op, ids)
     }
@@ -105,9 +127,12 @@ impl Link {
     fn work_from(&self, end: usize, op: Op, ids: Ids) -> Vec<Work<'_>> {
         let (own, other) = (&self.memory[end], &self.memory[1 - end]);
         let request = |id: u64| {
-            own.write(self.source(id), &id.to_ne_bytes());
-            let mut work = Work::new(id, op, own.span(self.source(id), MESSAGE));
-            work.remote = other.remote(self.target(id));
+            let (source, target) = (self.source(id), self.target(id));
+            let (holder, local, remote) =
+                if op == Op::Read { (other, target, source) } else { (own, source, target) };
+            holder.write(source, &id.to_ne_bytes());
+            let mut work = Work::new(id, op, own.span(local, MESSAGE));
+            work.remote = other.remote(remote);
             work
         };
         ids.map(request).collect()
@@ -122,10 +147,10 @@ impl Link {
         ids.map(|id| (id, self.memory[NEAR].span(self.target(id), MESSAGE))).collect()
     }
 
-    /// What the receive or the write with this id has left in the peer's memory.
-    pub(crate) fn arrived(&self, id: u64) -> u64 {
+    /// What the request or the receive with this id has left in memory.
+    pub(crate) fn arrived(&self, op: Op, id: u64) -> u64 {
         let mut bytes = [0; MESSAGE as usize];
-        self.memory[FAR].read(self.target(id), &mut bytes);
+        self.memory[if op == Op::Read { NEAR } else { FAR }].read(self.target(id), &mut bytes);
         u64::from_ne_bytes(bytes)
     }
 

@@ -60,11 +60,12 @@ fn examine_grant(context: &ProbeContext, case: Case, grant: &Grant, options: &Op
     if let Some(size) = options.size.filter(|&size| size > most) {
         return Err(Finding::skip(format!("a datagram of {size} bytes is over the MTU, {mtu}")));
     }
-    let top = granted.min(most);
+    // Nothing promises that SRD takes an empty message.
+    let (least, top) = (u32::from(case.transport == Transport::Srd), granted.min(most));
     let (sizes, over) = match options.size {
         Some(size) if size > top => (None, Some(size)),
         Some(size) => (Some((size, size)), None),
-        None => (Some((0, top)), (top < most).then_some(top + 1)),
+        None => (Some((least.min(top), top)), (top < most).then_some(top + 1)),
     };
     let mut exam = Exam::new(context, case, grant, over.unwrap_or(top))?;
     let mut finding = match sizes {
@@ -242,7 +243,7 @@ impl<'a> Exam<'a> {
     }
 
     fn may_be_chance(&self, fault: Option<Fault>) -> bool {
-        fault == Some(Fault::Lost) && self.case.transport != Transport::Rc
+        fault == Some(Fault::Lost) && matches!(self.case.transport, Transport::Uc | Transport::Ud)
     }
 
     /// Gives up after `wait` without progress, and only while controls keep arriving.

@@ -28,6 +28,9 @@ pub(crate) fn kinds(context: &ProbeContext, case: Case) -> Probed<Vec<Calls>> {
     if context.is_iwarp() && case.transport != Transport::Rc {
         return Err(Finding::skip("iWARP has only RC"));
     }
+    if context.has_srd() != (case.transport == Transport::Srd) && case.transport != Transport::Ud {
+        return Err(Finding::skip(format!("the device has no {}", case.transport)));
+    }
     let queue = context.queue(1, None)?;
     let make = |calls: Calls| Qp::new(&calls.spec(context, case, capacity(context, 0), &queue));
     make(Calls::Classic).map_err(|error| missing(case.transport, error))?;

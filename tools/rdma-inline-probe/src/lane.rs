@@ -128,7 +128,9 @@ impl Lane {
     }
 
     fn post_burst(&mut self, trial: Trial) -> Probed<Option<Refused>> {
-        let burst = BURST.min(self.pair.near.granted().sends / 2).max(1);
+        // SRD may put a message into any receive that is posted.
+        let most = if self.case.transport == Transport::Srd { 1 } else { BURST };
+        let burst = most.min(self.pair.near.granted().sends / 2).max(1);
         while self.posted < self.end.min(self.verified + u64::from(burst)) {
             let (message, target) = (self.posted, self.slot(self.posted));
             self.targets.write(target, &vec![BLANK; self.stride]);

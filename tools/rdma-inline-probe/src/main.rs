@@ -16,7 +16,7 @@ use common::{Failure, Result, Status, text};
 use options::Options;
 
 const COLUMNS: [Column; 4] = [
-    Column::text("transport", 0, "RC, UC or UD"),
+    Column::text("transport", 0, "RC, UC, UD or SRD"),
     Column::text("op", 0, "send or write, each with and without an immediate"),
     Column::number("granted", 0, "the inline bytes that ibv_create_qp granted"),
     Column::number("verified", 0, "the largest size up to which every message arrived intact"),

@@ -12,7 +12,7 @@ common::probe_options! {
     /// arrives. It needs no peer.
     #[argh(example = "rdma-inline-probe -c RC", example = "rdma-inline-probe --op write --safe")]
     pub(crate) struct Options {
-        /// RC, UC or UD (default: all three)
+        /// RC, UC, UD or SRD (default: all four)
         #[argh(option, short = 'c', arg_name = "type")]
         connection: Option<Transport>,
         /// send or write (default: both)
@@ -46,11 +46,12 @@ pub(crate) struct Case {
     pub(crate) op: Op,
 }
 
-const CASES: [(Transport, Op); 5] = [
+const CASES: [(Transport, Op); 6] = [
     (Transport::Rc, Op::Send),
     (Transport::Rc, Op::Write),
     (Transport::Uc, Op::Send),
     (Transport::Uc, Op::Write),
+    (Transport::Srd, Op::Send),
     (Transport::Ud, Op::Send),
 ];
 
@@ -77,8 +78,8 @@ impl Options {
             .filter(|case| self.connection.is_none_or(|chosen| chosen == case.transport))
             .filter(|case| self.op.is_none_or(|chosen| chosen == case.op))
             .collect();
-        if cases.is_empty() {
-            return Err(Failure::usage("-c UD has no --op write; use RC or UC"));
+        if let Some(transport) = self.connection.filter(|_| cases.is_empty()) {
+            return Err(Failure::usage(format!("-c {transport} has no --op write; use RC or UC")));
         }
         Ok(cases)
     }

@@ -7,8 +7,10 @@ use common::require;
 use common::verbs::{Completion, CompletionStatus, Op, Refused};
 
 use crate::ledger;
-use crate::link::{Ids, Link, Shape, depth_or};
+use crate::link::{Ids, Link, Shape, depth_or, needs_rc};
 use crate::options::Options;
+
+const NO_EVENT: &str = "has no event for an overrun";
 
 /// A CQ holds what was asked for, and what `cq->cqe` reports (ibv_create_cq(3)).
 pub(super) fn capacity(context: &ProbeContext, options: &Options) -> Probed {
@@ -30,6 +32,7 @@ pub(super) fn capacity(context: &ProbeContext, options: &Options) -> Probed {
 
 /// An overrun raises IBV_EVENT_CQ_ERR (ibv_poll_cq(3)).
 pub(super) fn overrun(context: &ProbeContext, options: &Options) -> Probed {
+    needs_rc(context, NO_EVENT)?;
     let queue = context.queue(options.cq_depth.unwrap_or(16), None)?;
     let depth = queue.cq.depth().max(options.cq_depth.unwrap_or(16));
     let circumstances = format!("{} completions into a CQ of {depth}", 4 * depth);
@@ -52,6 +55,9 @@ pub(super) fn duplex(context: &ProbeContext, options: &Options) -> Probed {
     let sized = format!("a CQ asked for {small} (reporting {reported})");
     let filled = if sum <= small.max(reported) {
         must_hold(context, queue, sends, receives).map(|()| Filled::Held)
+    } else if let Err(untried) = needs_rc(context, NO_EVENT) {
+        let held = Finding::pass(format!("a CQ asked for their sum, {sum}, held {load}"));
+        return Ok(held.and(format!("left out: {}", untried.detail)));
     } else {
         fill(context, queue, sends, receives)
     };

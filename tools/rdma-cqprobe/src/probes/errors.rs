@@ -9,7 +9,7 @@ use common::verbs::{Completion, CompletionStatus, Op, Refused, Retries};
 
 use crate::event_cq::EventCq;
 use crate::ledger::{all_have, collect, each_once, in_order, nothing_more};
-use crate::link::{Ids, Link, Shape, depth_or, first};
+use crate::link::{Ids, Link, Shape, depth_or, first, needs_rc};
 use crate::options::Options;
 
 const OUTSTANDING: u32 = 100;
@@ -18,6 +18,7 @@ const FOR_EVER: u8 = 7;
 const SHORT_TIMEOUT: u8 = 10;
 
 fn needs_retries(context: &ProbeContext) -> Probed<()> {
+    needs_rc(context, "has no such retry counts")?;
     if context.is_iwarp() { Err(Finding::skip("iWARP has no retry counts")) } else { Ok(()) }
 }
 
@@ -141,6 +142,7 @@ fn fails_then_flushes(
 
 /// The error state flushes all outstanding work, signalled or not, and leaves no later work stuck.
 pub(super) fn flush(context: &ProbeContext, options: &Options) -> Probed {
+    needs_rc(context, "promises no flush")?;
     let count = depth_or(context, options.outstanding, 16);
     // Sends are held up by the lack of a receive, which would end an iWARP connection.
     let sends = if context.is_iwarp() { 0 } else { count };

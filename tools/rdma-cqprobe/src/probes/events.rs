@@ -15,7 +15,7 @@ use super::errors::with_rnr_retry;
 use super::polling::batches;
 use crate::event_cq::{EventCq, refusal};
 use crate::ledger::{all_have, collect, each_once};
-use crate::link::{Ids, Link, Shape, depth_or, first};
+use crate::link::{Ids, Link, Shape, depth_or, first, needs_rc};
 use crate::options::Options;
 
 /// One arming gives one event, however many completions follow, and no arming gives none.
@@ -26,7 +26,7 @@ pub(super) fn once(context: &ProbeContext, options: &Options) -> Probed {
         if due > 0 {
             event_cq.arm(false)?;
         }
-        link.post(Op::Write, first(count))?;
+        link.post(link.one_sided()?, first(count))?;
         collect(&mut event_cq.queue, first(count))?;
         let events = event_cq.count(if due > 0 { context.grace() } else { SETTLE })?;
         require!(
@@ -42,6 +42,7 @@ pub(super) fn race(context: &ProbeContext, options: &Options) -> Probed {
     let burst = depth_or(context, options.outstanding, 4);
     let rounds = (1200 / burst).clamp(8, 300);
     let (link, mut event_cq, _far) = EventCq::on_near_end(context, &Shape::deep(burst))?;
+    link.one_sided()?;
     let (orders, inbox) = mpsc::channel();
     // After a FAIL the thread is not waited for, since it may be stuck.
     let poster = thread::spawn(move || post_unevenly(&link, inbox));
@@ -67,7 +68,7 @@ fn post_unevenly(link: &Link, orders: Receiver<Ids>) -> Probed<()> {
     orders.into_iter().flatten().try_for_each(|id| {
         let due = Instant::now() + Duration::from_nanos(id * 7919 % 30_000);
         while Instant::now() < due {}
-        link.post(Op::Write, id..=id)
+        link.post(link.one_sided()?, id..=id)
     })
 }
 
@@ -111,7 +112,7 @@ pub(super) fn nonblocking(context: &ProbeContext, _: &Options) -> Probed {
     );
     require!(!event_cq.take()?, "a new channel gave 1 event; expected EAGAIN");
     event_cq.arm(false)?;
-    link.post(Op::Write, first(1))?;
+    link.post(link.one_sided()?, first(1))?;
     collect(&mut event_cq.queue, first(1))?;
     require!(
         event_cq.has_event_within(context.grace())?,
@@ -144,6 +145,7 @@ fn send_back(link: &Link, solicited: bool) -> Probed<()> {
 
 /// Armed for solicited completions only, a CQ wakes for a solicited receive and for any error.
 pub(super) fn solicited(context: &ProbeContext, _: &Options) -> Probed {
+    needs_rc(context, "has no solicited events")?;
     let completed = |name: &str, solicited_only, provoke: Provoke| {
         let (link, mut event_cq, _far) = EventCq::on_near_end(context, &with_rnr_retry(1, 0))?;
         event_cq.arm(solicited_only)?;
@@ -183,7 +185,7 @@ pub(super) fn acknowledgement(context: &ProbeContext, _: &Options) -> Probed {
     let mut held = Vec::new();
     for id in first(HELD) {
         event_cq.arm(false)?;
-        link.post(Op::Write, id..=id)?;
+        link.post(link.one_sided()?, id..=id)?;
         collect(&mut event_cq.queue, id..=id)?;
         require!(
             event_cq.has_event_within(context.grace())?,

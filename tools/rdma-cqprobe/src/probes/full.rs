@@ -6,7 +6,7 @@ use common::verbs::{Op, Refused, Span};
 
 use super::polling::batches;
 use crate::ledger::{collect, nothing_more};
-use crate::link::{Link, Shape, depth_or, first};
+use crate::link::{Link, Shape, depth_or, first, needs_rc};
 use crate::options::Options;
 
 const DEPTH: u32 = 16;
@@ -15,7 +15,17 @@ const DEPTH: u32 = 16;
 pub(super) fn send_queue(context: &ProbeContext, options: &Options) -> Probed {
     let asked = depth_or(context, options.tx_depth, DEPTH);
     let (link, mut sent, mut received) = Shape::deep(asked).open(context)?;
-    let post = |count| link.pair.near.post_send(&link.work(Op::Write, first(count)));
+    let (qp, op) = (&link.pair.near, link.one_sided()?);
+    let post = |count| {
+        let work = link.work(op, first(count));
+        if !context.has_srd() {
+            return qp.post_send(&work);
+        }
+        // SRD takes a list whole or not at all, and frees no slot before it is polled.
+        work.chunks(1).enumerate().try_for_each(|(at, one)| {
+            qp.post_send(one).map_err(|refused| Refused { at: Some(at), ..refused })
+        })
+    };
     let overflow = Overflow::provoke(asked, link.pair.near.granted().sends, link.room, post)?;
     overflow.judge(|| {
         collect(&mut sent, first(overflow.accepted))?;
@@ -26,8 +36,8 @@ pub(super) fn send_queue(context: &ProbeContext, options: &Options) -> Probed {
         collect(&mut received, marker..=marker)?;
         for id in first(overflow.offered) {
             let (found, due) =
-                (link.arrived(id), if id <= overflow.accepted.into() { id } else { 0 });
-            require!(found == due, "write {id} left {found} in memory; expected {due}");
+                (link.arrived(op, id), if id <= overflow.accepted.into() { id } else { 0 });
+            require!(found == due, "{op} {id} left {found} in memory; expected {due}");
         }
         Ok(())
     })
@@ -138,6 +148,7 @@ impl Overflow {
 /// frees their slots (the IB specification).
 pub(super) fn unsignalled(context: &ProbeContext, options: &Options) -> Probed {
     const ROUNDS: u32 = 8;
+    needs_rc(context, "takes no unsignalled work")?;
     let (link, mut sent, _far) =
         Shape::deep(depth_or(context, options.tx_depth, DEPTH)).open(context)?;
     let depth = link.pair.near.granted().sends;

@@ -6,7 +6,7 @@ use common::require;
 use common::verbs::Op;
 
 use crate::ledger::{collect, in_order, nothing_more};
-use crate::link::{Ids, Link, MESSAGE, Shape, depth_or, first};
+use crate::link::{Ids, Link, MESSAGE, Shape, depth_or, first, needs_rc};
 use crate::options::Options;
 
 /// Each completion is returned exactly once, and never more than were asked for (ibv_poll_cq(3)).
@@ -16,7 +16,7 @@ pub(super) fn count(context: &ProbeContext, options: &Options) -> Probed {
     both_ways(context, outstanding, |link, sent, _| {
         for (round, ids) in batches(rounds, outstanding) {
             sent.batch = batch(options, round);
-            link.post(Op::Write, ids.clone())?;
+            link.post(link.one_sided()?, ids.clone())?;
             let circumstances = || format!("round {round}, {outstanding} outstanding");
             collect(sent, ids).map_err(|found| found.under(circumstances()))?;
         }
@@ -41,7 +41,7 @@ pub(super) fn empty(context: &ProbeContext, options: &Options) -> Probed {
     };
     both_ways(context, outstanding, |link, sent, _| {
         stays_empty(sent, "new")?;
-        link.post(Op::Write, first(outstanding))?;
+        link.post(link.one_sided()?, first(outstanding))?;
         collect(sent, first(outstanding))?;
         stays_empty(sent, "drained")?;
         Ok(format!("{POLLS} polls of a new CQ and {POLLS} of a drained one returned 0"))
@@ -51,6 +51,7 @@ pub(super) fn empty(context: &ProbeContext, options: &Options) -> Probed {
 /// One queue completes in posting order, and RC delivers in that order (the IB specification).
 pub(super) fn order(context: &ProbeContext, options: &Options) -> Probed {
     const ROUNDS: u32 = 8;
+    needs_rc(context, "keeps no order")?;
     let outstanding = depth_or(context, options.outstanding, 64);
     both_ways(context, outstanding, |link, sent, received| {
         for (round, ids) in batches(ROUNDS, outstanding) {
@@ -61,7 +62,7 @@ pub(super) fn order(context: &ProbeContext, options: &Options) -> Probed {
             let receives = collect(received, ids)?;
             in_order(&receives)?;
             for (id, bytes) in receives.iter().map(|entry| (entry.id(), entry.bytes())) {
-                let message = link.arrived(id);
+                let message = link.arrived(Op::Send, id);
                 require!(message == id, "receive {id} holds message {message}; expected {id}");
                 require!(bytes == MESSAGE, "receive {id} has byte_len {bytes}; expected {MESSAGE}");
             }
