@@ -58,6 +58,7 @@ mod probe_checks;
 mod probing;
 mod providers;
 mod providers_cm;
+mod qpprobe;
 mod remedies;
 mod rig;
 mod short_cuts;

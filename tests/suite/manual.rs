@@ -104,7 +104,7 @@ fn profile() -> String {
 }
 
 /// The examples that find something wrong: a part of their text, the fault, and their status.
-const FAULTS: [(&str, &str, i32); 6] = [
+const FAULTS: [(&str, &str, i32); 7] = [
     // The simulator is nowhere near so fast.
     ("--suspects --min gbps=380", "", 1),
     ("-D 10m", "poll-full", 1),
@@ -112,6 +112,7 @@ const FAULTS: [(&str, &str, i32); 6] = [
     ("probe -c RC\n", "inline-928", 1),
     ("-I 928", "inline-928", 1),
     ("control bounds-write", "bounds-end", 1),
+    ("qpprobe write fence", "tail-lost", 1),
 ];
 
 /// The commands in the section `title`, each with the output that is shown under it.

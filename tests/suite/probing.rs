@@ -61,7 +61,8 @@ fn the_other_queue_pair_may_be_on_another_port(rig: &mut Rig) {
         let outcome = rig.a.run(format!("{tool} --peer-dev small --format json"));
         assert!(column(outcome.ok(), "device").iter().all(|port| port == "sim0:1"));
         assert!(column(&outcome, "peer_device").iter().all(|port| port == "small:1"));
-        assert!(!column(&outcome, "verdict").contains(&"SKIP".to_owned()));
+        let skips = outcome.stdout.matches("SKIP").count();
+        assert_eq!(skips, outcome.stdout.matches("the device has no SRD").count());
     }
     assert!(sent(rig, "small") > 0);
 
@@ -171,10 +172,10 @@ fn git_bisect_finds_the_commit_that_broke_a_probe(rig: &Rig) {
     rig.a.shell(script).ok().prints("broken by 5");
 }
 
-on!(verdicts_are_the_same_over_twenty_runs: sim_full, rxe_full);
+on!(verdicts_are_the_same_over_twenty_runs: sim_full, rxe_full, siw_full);
 fn verdicts_are_the_same_over_twenty_runs(rig: &Rig) {
     let verdicts = |run| {
-        ["rdma-cqprobe", "rdma-inline-probe"].map(|tool| {
+        ["rdma-cqprobe", "rdma-inline-probe", "rdma-qpprobe"].map(|tool| {
             let outcome = rig.a.command(tool).limit(600).run();
             eprintln!("run {run} of {tool}: {} in {:.1?}", outcome.status, outcome.elapsed);
             column(&outcome, "verdict")

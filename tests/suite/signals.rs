@@ -42,6 +42,7 @@ fn blocking_line(tool: &str) -> String {
     let arguments = match tool {
         "rdma-mesh" => "--dry-run --hosts a,b -- rdma-writebw",
         "rdma-cqprobe" => "flush",
+        "rdma-qpprobe" => "fence",
         _ if crate::measuring::tools().any(|it| it == tool) => "--loopback -n 5",
         _ => "",
     };

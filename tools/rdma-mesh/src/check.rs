@@ -7,7 +7,8 @@ use common::{Failure, Result};
 
 use crate::test::BEFORE_THE_DASHES;
 
-const TOOLS: [&str; 4] = ["rdma-ports", "rdma-cqprobe", "rdma-inline-probe", "rdma-memprobe"];
+const TOOLS: [&str; 5] =
+    ["rdma-ports", "rdma-cqprobe", "rdma-inline-probe", "rdma-memprobe", "rdma-qpprobe"];
 
 pub(crate) const COUNTERS: &str = "rdma-counters";
 

@@ -1,0 +1,7 @@
+//! The command line, which has only the options that every table of probes has.
+
+common::table_options! {
+    /// Checks that each active port's queue pairs, their states and their operations keep the verbs
+    /// contract. It needs no peer.
+    pub(crate) struct Options {}
+}

@@ -1,0 +1,105 @@
+//! The table of probes. Each is a function that sweeps the cases of one claim.
+
+mod atomics;
+mod datagrams;
+mod drain;
+mod fields;
+mod life;
+mod lists;
+mod multicast;
+mod order;
+mod query;
+mod refusals;
+mod sequence;
+mod shared;
+mod sizes;
+mod states;
+mod timers;
+
+use common::probe::Probe;
+
+use crate::options::Options;
+
+pub(crate) static ALL: &[Probe<Options>] = &[
+    Probe::new("transitions", states::transitions),
+    Probe::new("attributes-needed", states::needed),
+    Probe::new("attributes-forbidden", states::forbidden),
+    Probe::new("attributes-stateless", states::stateless),
+    Probe::new("attributes-optional", states::optional),
+    Probe::new("attribute-values", states::values),
+    Probe::new("all-or-nothing", states::all_or_nothing),
+    Probe::new("query", query::attributes),
+    Probe::new("query-path", query::path),
+    Probe::new("query-signalling", query::signalling),
+    Probe::new("limits", query::limits),
+    Probe::new("ready-to-receive", life::ready_to_receive),
+    Probe::new("not-ready", life::not_ready),
+    Probe::new("post-early", life::post_early),
+    Probe::new("reset", life::reset),
+    Probe::new("error-completes", life::error_completes),
+    Probe::new("error-stops", life::error_stops),
+    Probe::new("cq-in-use", life::cq_in_use),
+    Probe::new("many-pairs", life::many_pairs),
+    Probe::new("drain", drain::drain),
+    Probe::new("drain-used", drain::used),
+    Probe::new("drain-resume", drain::resume),
+    Probe::new("send", sizes::send),
+    Probe::new("send-immediate", sizes::send_immediate),
+    Probe::new("write", sizes::write),
+    Probe::new("write-immediate", sizes::write_immediate),
+    Probe::new("read", sizes::read),
+    Probe::new("empty", sizes::empty),
+    Probe::new("empty-read", sizes::empty_read),
+    Probe::new("empty-receive", sizes::empty_receive),
+    Probe::new("large", sizes::large),
+    Probe::new("alignment", sizes::alignment),
+    Probe::new("gather", lists::gather),
+    Probe::new("gather-extended", lists::gather_extended),
+    Probe::new("scatter", lists::scatter),
+    Probe::new("empty-entries", lists::empty_entries),
+    Probe::new("list-too-long", lists::too_long),
+    Probe::new("short-receive", refusals::short_receive),
+    Probe::new("short-receive-status", refusals::short_receive_status),
+    Probe::new("no-receive", refusals::no_receive),
+    Probe::new("no-receive-write", refusals::no_receive_write),
+    Probe::new("wrong-operation", refusals::wrong_operation),
+    Probe::new("wrong-transport", refusals::wrong_transport),
+    Probe::new("immediates", fields::immediates),
+    Probe::new("ids", fields::ids),
+    Probe::new("completions", fields::completions),
+    Probe::new("signalling", fields::signalling),
+    Probe::new("solicited", fields::solicited),
+    Probe::new("inline", fields::inline),
+    Probe::new("abort", fields::abort),
+    Probe::new("fetch-add", atomics::fetch_add),
+    Probe::new("compare-swap", atomics::compare_swap),
+    Probe::new("atomic-alignment", atomics::alignment),
+    Probe::new("atomic-contention", atomics::contention),
+    Probe::new("psn-wrap", sequence::wrap),
+    Probe::new("psn-gap", sequence::gap),
+    Probe::new("duplicates", sequence::duplicates),
+    Probe::new("resend-rnr", sequence::resend_rnr),
+    Probe::new("resend-timeout", sequence::resend_timeout),
+    Probe::new("read-depth", sequence::read_depth),
+    Probe::new("rnr-timer", timers::rnr),
+    Probe::new("ack-timer", timers::acknowledgement),
+    Probe::new("retry-reload", timers::reload),
+    Probe::new("after-write", order::after_write),
+    Probe::new("after-read", order::after_read),
+    Probe::new("fence", order::fence),
+    Probe::new("fenced-fetch", order::fenced_fetch),
+    Probe::new("mixed", order::mixed),
+    Probe::new("ud-header", datagrams::header),
+    Probe::new("ud-qkey", datagrams::qkey),
+    Probe::new("ud-own-qkey", datagrams::own_qkey),
+    Probe::new("ud-oversize", datagrams::oversize),
+    Probe::new("ud-addressing", datagrams::addressing),
+    Probe::new("multicast-attach", multicast::attach),
+    Probe::new("multicast-delivery", multicast::delivery),
+    Probe::new("srq-sharing", shared::sharing),
+    Probe::new("srq-limit", shared::limit),
+    Probe::new("srq-survival", shared::survival),
+    Probe::new("srq-in-use", shared::in_use),
+    Probe::new("srq-last-wqe", shared::last_wqe),
+    Probe::new("srq-resize", shared::resize),
+];
