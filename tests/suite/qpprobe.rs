@@ -126,6 +126,7 @@ const CATCHES: &[Catch] = &[
     ("atomic-alignment", "address-aligned", "at page offsets 0 and 65: it completed with"),
     ("atomic-contention", "atomic-lost", "64 fetch-adds of 1 from 4 queue pairs"),
     ("psn-wrap", "psn-no-wrap", "from PSN 0xffffff"),
+    ("first-try", "first-try-lost", "alone: write with immediate of 1 bytes"),
     ("psn-gap", "psn-narrow", "65536 ahead"),
     ("duplicates", "duplicate-repeated", "fetch-add from PSN 0x123456: the second time"),
     ("resend-rnr", "rnr-no-resend", "without a receive"),

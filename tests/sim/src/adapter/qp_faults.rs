@@ -124,6 +124,9 @@ impl Qp {
         {
             read.key = self.attr.qkey;
         }
+        if fault(FirstTryLost) && read.op == Op::WriteImm && read.attempt == 0 {
+            read.pkey_index = !read.pkey_index;
+        }
         if fault(TransportUnchecked) {
             read.transport = self.setup.transport;
         }

@@ -8,7 +8,9 @@ use common::verbs::{Attribute, CompletionStatus, Part, QpState, Transport};
 
 use crate::link::Link;
 use crate::message::Message;
-use crate::mode::{BY_HAND, EVERY, OPERATIONS, SEND, SIZED, WRITE, both, classic};
+use crate::mode::{
+    BY_HAND, EVERY, OPERATIONS, Operation, SEND, SIZED, WRITE, WRITE_IMMEDIATE, both, classic,
+};
 use crate::plan::{Plan, in_modes};
 use crate::rules::{WAY_UP, mtu_code};
 use crate::transfer::{Transfer, identify, post_all};
@@ -101,7 +103,7 @@ pub(super) fn reset(context: &ProbeContext) -> Probed {
         for (round, by_way_of) in [QpState::RTS, QpState::ERR, QpState::RTS].into_iter().enumerate()
         {
             sweep.case(format_args!("reset {} from {by_way_of}", round + 1), |_| {
-                let old = leave_work(&link)?;
+                let old = leave_work(&link, if round == 0 { SEND } else { WRITE_IMMEDIATE })?;
                 if by_way_of == QpState::ERR {
                     link.far.advance(&[QpState::ERR])?;
                     link.near.advance(&[QpState::ERR])?;
@@ -120,14 +122,16 @@ pub(super) fn reset(context: &ProbeContext) -> Probed {
     })
 }
 
-/// Leaves receives at the far end, and on RC sends that wait for a receive at the near end.
-fn leave_work<'a>(link: &'a Link<'a>) -> Probed<Vec<Transfer<'a>>> {
+/// Leaves receives at the far end, and on RC requests that wait for a receive at the near end. If the
+/// first is a WRITE, the near end is left in the middle of it. Gives all that must have no effect.
+fn leave_work<'a>(link: &'a Link<'a>, first: Operation) -> Probed<Vec<Transfer<'a>>> {
     let mut old = link.stage_all(&[Message::new(SEND, 8), Message::new(SEND, 9)]);
     old.iter().try_for_each(Transfer::post_receive)?;
     if link.near.mode.is_reliable() {
-        let waiting = [8, 600].map(|size| link.stage_back(Message::new(SEND, size)));
+        let waiting = [first, SEND].map(|operation| link.stage_back(Message::new(operation, 1200)));
         post_all(&waiting)?;
-        old.extend(waiting);
+        link.far.sent.stay_empty(SETTLE / 2)?;
+        old.extend(waiting.into_iter().filter(|transfer| transfer.message.operation == SEND));
     }
     Ok(old)
 }

@@ -76,6 +76,7 @@ pub(crate) static ALL: &[Probe<Options>] = &[
     Probe::new("atomic-alignment", atomics::alignment),
     Probe::new("atomic-contention", atomics::contention),
     Probe::new("psn-wrap", sequence::wrap),
+    Probe::new("first-try", sequence::first_try),
     Probe::new("psn-gap", sequence::gap),
     Probe::new("duplicates", sequence::duplicates),
     Probe::new("resend-rnr", sequence::resend_rnr),

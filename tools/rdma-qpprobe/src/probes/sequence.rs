@@ -13,6 +13,7 @@ use crate::message::Message;
 use crate::mode::{CONNECTED, FETCH_ADD, OPERATIONS, Operation, READ, RECEIVED, SEND, WRITE};
 use crate::mode::{both, classic};
 use crate::plan::{Plan, in_modes};
+use crate::rules::WAY_UP;
 use crate::transfer::{Transfer, finish_all, opposite, post_all, start_all};
 
 const PSNS: u32 = 1 << 24;
@@ -24,19 +25,61 @@ pub(super) fn wrap(context: &ProbeContext) -> Probed {
     in_modes(context, classic(CONNECTED), claim, |plan, sweep| {
         let plan = plan.by_hand()?.with_small_packets();
         let (link, operations) = (plan.open()?, plan.operations(OPERATIONS)?);
-        let starts = [PSNS - 1, PSNS - 2, PSNS - 3, PSNS - 4, PSNS / 2 - 2, (1 << 16) - 2];
-        for first in starts {
+        // A message goes alone too, since the answer to a later one would stand in for its own.
+        let starts = [
+            (PSNS - 1, 1),
+            (PSNS - 2, 1),
+            (PSNS - 3, 1),
+            (PSNS - 4, 3),
+            (PSNS / 2 - 2, 1),
+            (0xfffe, 1),
+        ];
+        for (first, count) in starts {
             for &operation in &operations {
                 sweep.case(format_args!("from PSN {first:#x}"), |_| {
                     link.set_psns(first, 0);
                     link.reconnect()?;
-                    let message = Message::new(operation, THREE_PACKETS);
-                    link.carry_all(&[message.clone(), message, Message::new(SEND, 8)])
+                    link.carry_all(&vec![Message::new(operation, THREE_PACKETS); count])?;
+                    link.still_works()
                 })?;
             }
         }
         Ok(())
     })
+}
+
+/// Sending again would hide a packet that the device itself has spoiled, dropped or not answered.
+pub(super) fn first_try(context: &ProbeContext) -> Probed {
+    const ONE_SECOND: u32 = 18;
+    let claim = "every operation completed with a retry_cnt of 0";
+    in_modes(context, classic(&[Rc]), claim, |plan, sweep| {
+        let plan = plan.by_hand()?.with_small_packets();
+        let link = plan.unconnected()?;
+        link.set(Attribute::Timeout, ONE_SECOND);
+        link.set(Attribute::RetryCount, 0);
+        // The sequence number wraps in the first READ.
+        link.set_psns(PSNS - 3, 0);
+        link.near.advance(&WAY_UP[1..])?;
+        link.far.advance(&WAY_UP[1..])?;
+        link.control()?;
+        let operations = plan.operations(OPERATIONS)?;
+        let mut messages = vec![Message::new(READ, THREE_PACKETS)];
+        for size in [1, 2, 3, 255, 256, 257, 512, 513, 770] {
+            messages.extend(operations.iter().map(|&operation| Message::new(operation, size)));
+        }
+        messages.extend([SEND, WRITE, READ].map(|operation| Message::new(operation, 40_000)));
+        let mut each = messages.iter();
+        let outcome = each
+            .try_for_each(|message| sweep.case("alone", |_| link.carry(message.clone())))
+            .and_then(|()| link.sweep(sweep, messages.clone()));
+        // The fabric may have lost the packet.
+        plan.bench.has_lost_a_message.set(outcome.as_ref().is_err_and(is_out_of_retries));
+        outcome
+    })
+}
+
+fn is_out_of_retries(found: &Finding) -> bool {
+    found.detail.contains(&CompletionStatus::RETRIES_EXCEEDED.to_string())
 }
 
 /// RC takes only the packet that it expects. UC starts afresh with each message.
@@ -214,9 +257,7 @@ fn is_sent_again(link: &Link<'_>, messages: &[Message], timeout: u32) -> Probed<
     require!(has_answer, "nothing was sent again, and nothing completed");
     match finish_all(&transfers) {
         // A software device that is kept from running can spend its retries too.
-        Err(found) if found.detail.contains("RETRY_EXC") && (!was_in_time || timeout < 19) => {
-            Ok(false)
-        }
+        Err(found) if is_out_of_retries(&found) && (!was_in_time || timeout < 19) => Ok(false),
         outcome => outcome.map(|()| true),
     }
 }
@@ -239,6 +280,20 @@ pub(super) fn read_depth(context: &ProbeContext) -> Probed {
                 )
             })?;
         }
-        Ok(())
+        if context.is_iwarp() {
+            return Ok(());
+        }
+        sweep.case("a read to max_dest_rd_atomic 0", |_| {
+            let link = plan.unconnected()?;
+            link.far.set(Attribute::ReadsServed, 0);
+            link.reconnect()?;
+            let read = link.stage(Message::new(READ, 8));
+            read.post()?;
+            // A device that keeps the logarithm of the count has no 0.
+            if read.completion()?.status() == CompletionStatus::SUCCESS {
+                return Err(Finding::note("it was served"));
+            }
+            read.is_not_carried_out()
+        })
     })
 }

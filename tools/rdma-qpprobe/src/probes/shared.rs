@@ -54,7 +54,15 @@ pub(super) fn sharing(context: &ProbeContext) -> Probed {
                 finish_in_any_receives(&mut transfers)
             })?;
         }
-        Ok(())
+        if !plan.mode.is_reliable() || context.is_iwarp() {
+            return Ok(());
+        }
+        sweep.case("a send that finds the SRQ empty", |_| {
+            let transfer = links[0].stage(Message::new(SEND, 700));
+            transfer.post()?;
+            links[0].near.sent.stay_empty(SETTLE / 2)?;
+            transfer.post_receive().and_then(|()| transfer.finish())
+        })
     })
 }
 

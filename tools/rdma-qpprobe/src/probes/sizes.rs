@@ -134,13 +134,27 @@ pub(super) fn large(context: &ProbeContext) -> Probed {
             let sizes = [0xffff, 0x1_0000, 0x1_0001, largest];
             let messages = sizes.map(|size| Message::new(operation, plan.at_most(operation, size)));
             link.sweep(sweep, messages)?;
-            if plan.longest_list(operation) == 3 && plan.at_most(operation, 200_000) == 200_000 {
-                let gathered = Message::gathered(operation, vec![70_001, 3, 65_536]);
-                link.sweep(sweep, [gathered.received_in(vec![1, 66_000, 69_539])])?;
+            if plan.longest_list(operation) == 3 && plan.at_most(operation, largest) == largest {
+                let (third, quarter) = (largest / 3, largest / 4);
+                let mut gathered = Message::gathered(operation, vec![quarter + 1, 3, third]);
+                if operation == SEND {
+                    gathered = gathered.received_in(vec![1, third + 2, quarter + 1]);
+                }
+                link.sweep(sweep, [gathered.clone()])?;
+                unsignalled(&link, sweep, gathered)?;
             }
         }
         in_small_packets(&plan, &link, sweep)
     })
+}
+
+/// A driver may send from the program's own pages when no completion will give them back.
+fn unsignalled(link: &Link<'_>, sweep: &mut Sweep, message: Message) -> Probed<()> {
+    if !link.near.mode.is_connected() {
+        return Ok(());
+    }
+    let messages = [Message { signalled: false, ..message }, Message::new(SEND, 8)];
+    sweep.case("before a signalled send", |_| link.carry_all(&messages))
 }
 
 fn in_small_packets(plan: &Plan<'_>, link: &Link<'_>, sweep: &mut Sweep) -> Probed<()> {
@@ -172,6 +186,9 @@ pub(super) fn alignment(context: &ProbeContext) -> Probed {
             link.sweep(sweep, (0..=9).map(|back| at(9, PAGE - back, PAGE - 9 + back)))?;
             let whole = [(4096, 0, 0), (4096, 1, 4095), (4097, 0, 4095), (8190, 4095, 1)];
             link.sweep(sweep, whole.map(|(size, near, far)| at(size, near, far)))?;
+            for (size, near, far) in whole {
+                unsignalled(&link, sweep, at(2 * size, near, far))?;
+            }
         }
         Ok(())
     })

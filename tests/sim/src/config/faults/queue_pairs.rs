@@ -46,6 +46,7 @@ faults! {
     OperandsNarrow "operands-narrow" Nothing,
     AtomicLost "atomic-lost" Every(50),
     PsnNoWrap "psn-no-wrap" Nothing,
+    FirstTryLost "first-try-lost" Nothing,
     PsnNarrow "psn-narrow" Nothing,
     DuplicateRepeated "duplicate-repeated" Nothing,
     TimeoutNoResend "timeout-no-resend" Nothing,
