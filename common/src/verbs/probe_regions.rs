@@ -93,7 +93,8 @@ pub struct Region {
 }
 
 impl Region {
-    /// Registers `len` bytes from `offset`, which work requests then know by `iova` if that is given.
+    /// Registers `len` bytes from `offset`, which work requests then know by `iova` if that is
+    /// given.
     pub fn new(
         domain: &Arc<Domain>,
         pages: &Rc<Pages>,

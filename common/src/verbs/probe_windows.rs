@@ -161,7 +161,8 @@ impl Qp {
             if !self.admit(None) {
                 return libc::EINVAL;
             }
-            // SAFETY: the queue pair is alive, and all that the request points at outlives the call.
+            // SAFETY: the queue pair is alive, and all that the request points at outlives the
+            // call.
             unsafe { ibv_post_send(self.raw, &mut request, &mut null_mut()) }
         })
     }

@@ -34,7 +34,7 @@ pub(crate) enum Extra {
 }
 
 pub(crate) struct Attempt {
-    way: Way,
+    pub(crate) way: Way,
     id: u64,
     extra: Extra,
     own: Vec<Entry>,
@@ -42,7 +42,7 @@ pub(crate) struct Attempt {
     effects: Effects,
     is_allowed: bool,
     has_receive: bool,
-    /// Whether the transport stops at the first packet of a message that is to be refused.
+    /// Whether the responder learns the whole range from the first packet.
     checks_whole: bool,
     pub(crate) refused_post: Option<Refused>,
     pub(crate) request: Option<Completion>,

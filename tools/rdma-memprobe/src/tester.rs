@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use common::probe::{Finding, ProbeContext, Probed, Sweep};
 use common::record::Verdict;
+use common::require;
 use common::verbs::{self, AccessFlags, Completion, Domain, Op, Refused, Region, Transport};
 
 use crate::arena::{Arena, Grant, Piece, page};
@@ -268,7 +269,9 @@ impl<'a> Tester<'a> {
         // Without queue pairs, nothing can land after the memory has been compared.
         self.link = None;
         if attempt.judge_refused()? {
-            self.note("the part inside the bounds was carried out before the refusal");
+            // A responder may check a WRITE packet by packet, but a READ's request has its length.
+            require!(attempt.way.op() != Op::Read, "a part was read before the refusal");
+            self.note("the part inside the bounds was written before the refusal");
         }
         Ok(())
     }
@@ -297,7 +300,7 @@ impl<'a> Tester<'a> {
         }
         loop {
             let taken = self.ends[0].queue.take(1)?;
-            common::require!(!taken.is_empty(), "it did not complete in {timeout:?}");
+            require!(!taken.is_empty(), "it did not complete in {timeout:?}");
             if let Some(completion) = taken.into_iter().find(|completion| completion.id() == id) {
                 return Ok(Ok(completion));
             }

@@ -60,7 +60,8 @@ impl Windows {
         window.filter(|window| window.key == key || fault(MemoryFault::WindowTagIgnored))
     }
 
-    /// The rkey that `key` stands for on a queue pair: a view's if it is a window's, or else itself.
+    /// The rkey that `key` stands for on a queue pair: a view's if it is a window's, or else
+    /// itself.
     pub(super) fn translate(&self, qp: u32, key: u32) -> u32 {
         let Some(window) = self.with_key(key) else { return key };
         let is_for_any = !window.is_type_2 || fault(MemoryFault::WindowAnyQp);

@@ -1,7 +1,8 @@
 //! Invalidating a window of type 2, here or by a SEND: ibv_alloc_mw(3), ibv_post_send(3), and the
 //! InfiniBand specification's o10-37.2.
 //!
-//! No case invalidates a window that is not bound. Soft-RoCE follows a null pointer in the kernel there.
+//! No case invalidates a window that is not bound. Soft-RoCE follows a null pointer in the kernel
+//! there.
 
 use std::fmt;
 

@@ -16,6 +16,8 @@ use crate::way::{EVERY, Way};
 /// The page that is changed under the region, as `Pages` numbers it: the region's second.
 const CHANGED: usize = 2;
 
+type PageChange = fn(&Pages, usize) -> verbs::Result<()>;
+
 /// The ways for which the device claims on-demand paging.
 fn paged_ways(tester: &Tester<'_>) -> Probed<Vec<Way>> {
     let mut ways = Vec::new();
@@ -43,7 +45,7 @@ fn on_changed_page(way: Way, grant: &Grant) -> [Piece; 2] {
 }
 
 /// Has `change` take the contents of the changed page, which then reads as zeros.
-fn empty_page(arena: &Arena, change: fn(&Pages, usize) -> verbs::Result<()>) -> Probed<()> {
+fn empty_page(arena: &Arena, change: PageChange) -> Probed<()> {
     change(&arena.pages, CHANGED)?;
     arena.expect(page() as i64, &vec![0; page()]);
     Ok(())
@@ -63,7 +65,7 @@ pub(super) fn untouched(context: &ProbeContext) -> Probed {
 
 pub(super) fn replaced(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let changes: [(_, fn(&Pages, usize) -> _); 2] =
+    let changes: [(_, PageChange); 2] =
         [("mapped anew", Pages::replace), ("discarded", Pages::discard)];
     tester.each(paged_ways(&tester)?, |tester, way| {
         for (name, change) in changes {

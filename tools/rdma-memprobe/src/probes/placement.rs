@@ -73,7 +73,9 @@ pub(super) fn large(context: &ProbeContext) -> Probed {
     let ways = tester.ways(EVERY).into_iter().filter(|way| way.is_main());
     tester.each(ways, |tester, way| {
         check_all(tester, way, &inside(way, &grant)[1..])?;
-        check_all(tester, way, &just_outside(way, &grant)[..1])
+        check_all(tester, way, &just_outside(way, &grant)[..1])?;
+        // Only a late packet of this one is outside.
+        check_all(tester, way, &[grant.piece(way, 1, grant.len as u32)])
     })?;
     tester.finish(format_args!(
         "a region of {} bytes was reached to its end and no farther",

@@ -70,7 +70,8 @@ impl Cause {
     }
 }
 
-/// Provokes each refusal on each way, and lets `observe` see it while its connection is still there.
+/// Provokes each refusal on each way, and lets `observe` see it while its connection is still
+/// there.
 fn each_refusal(
     tester: &mut Tester<'_>,
     ways: Vec<Way>,

@@ -66,7 +66,8 @@ pub(super) fn range(context: &ProbeContext) -> Probed {
         ("a range with a hole in the middle", (0, 3 * page), false),
     ] {
         tester.case(name, |tester| {
-            // The hole is open no longer than it must be, since the library may map something there.
+            // The hole is open no longer than it must be, since the library may map something
+            // there.
             arena.pages.unmap(2)?;
             let outcome = match is_mapped {
                 true => tester.register(&arena, range, flags).map(drop),

@@ -1,5 +1,5 @@
-//! A window's key reaches what it was bound to and no more: ibv_alloc_mw(3), ibv_bind_mw(3), and the
-//! InfiniBand specification on memory windows.
+//! A window's key reaches what it was bound to and no more: ibv_alloc_mw(3), ibv_bind_mw(3), and
+//! the InfiniBand specification on memory windows.
 //!
 //! A refusal ends its connection and with it a window of type 2, so each case binds its own.
 
