@@ -133,7 +133,10 @@ const CATCHES: &[Catch] = &[
     ("window-region", "window-region-freed", "while a window was bound"),
     ("window-region", "window-stays", "with no window left"),
     ("bind-again", "window-tag-ignored", "the key from before"),
-    ("bind-invalid", "bind-unchecked", "without MW_BIND"),
+    ("bind-rights", "bind-unchecked", "without MW_BIND"),
+    ("bind-domain", "bind-unchecked", "of another domain"),
+    ("bind-type", "bind-unchecked", "type 1: ZERO_BASED"),
+    ("bind-bounds", "bind-unchecked", "past the region's end"),
     ("bind-wrap", "bind-unchecked", "2^64 - 1"),
     ("invalidate-local", "window-stays", "the window after it"),
     ("invalidate-send", "window-stays", "after a SEND with invalidate"),
@@ -151,6 +154,13 @@ const CATCHES: &[Catch] = &[
 on!(every_probe_catches_its_faults: sim);
 fn every_probe_catches_its_faults(rig: &Rig) {
     every_probe_catches(rig, TOOL, CATCHES);
+}
+
+on!(a_window_need_not_pass_atomics: sim);
+fn a_window_need_not_pass_atomics(rig: &mut Rig) {
+    let probes = starting_with(OF_WINDOWS).join(" ");
+    let outcome = rig.a.fault("window-no-atomics").run(format!("{TOOL} {probes}"));
+    assert_eq!(with("NOTE", outcome.ok().prints("not through a window")), ["window-access"]);
 }
 
 on!(too_little_locked_memory_is_no_fail: sim);

@@ -4,7 +4,7 @@ use super::by_hand::Stream;
 use super::context::ProbeContext;
 use super::finding::Finding;
 use super::message::Message;
-use crate::verbs::{AccessFlags, Domain, Op, Qp, Transport};
+use crate::verbs::{AccessFlags, Domain, Qp};
 use crate::{Result, os};
 
 /// 0.5 s for an acknowledgement, so that a busy host does not look like a refusal.
@@ -17,8 +17,9 @@ impl ProbeContext {
     /// except on iWARP, where rdma_cm chooses.
     pub fn connect_granting(&self, ends: [(&Qp, AccessFlags); 2]) -> Result<Stream> {
         let [(near, near_flags), (far, far_flags)] = ends;
-        let reads =
-            [self, self.far()].iter().all(|end| end.port.device.claims(Transport::Rc, Op::Read));
+        let reads = [self, self.far()].iter().all(|end| {
+            end.port.device.limits.reads_issued.min(end.port.device.limits.reads_served) > 0
+        });
         let how = [(self, near_flags), (self.far(), far_flags)].map(|(end, flags)| {
             let mut how = end.connection();
             (how.retries.timeout, how.retries.count) = (TIMEOUT, RETRY_COUNT);

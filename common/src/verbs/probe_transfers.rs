@@ -8,10 +8,9 @@ use rdma_sys::ibv_sge;
 
 use super::address::AddressHandle;
 use super::call::Refused;
-use super::device::Device;
 use super::memory::{Remote, Span};
 use super::qp::Qp;
-use super::transport::{Op, Transport};
+use super::transport::Op;
 use super::work::Work;
 
 /// An entry of a gather or scatter list, or the target of a one-sided request.
@@ -64,21 +63,5 @@ impl Qp {
     /// Posts one receive, to the queue pair's SRQ if it has one.
     pub fn post_entries(&self, id: u64, entries: &[Entry]) -> Result<(), Refused> {
         self.post_scatter(id, &spans(entries))
-    }
-}
-
-impl Device {
-    /// Whether it claims `op` on `transport`, supposing that it has the transport.
-    pub fn claims(&self, transport: Transport, op: Op) -> bool {
-        let limits = &self.limits;
-        transport.supports(op)
-            && match transport {
-                Transport::Srd => limits.srd.is_some_and(|srd| srd.has(op)),
-                _ if op.carries_payload() => true,
-                _ => {
-                    limits.reads_issued.min(limits.reads_served) > 0
-                        && (limits.atomics || !op.is_atomic())
-                }
-            }
     }
 }

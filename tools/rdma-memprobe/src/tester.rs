@@ -33,10 +33,6 @@ pub(crate) struct Tester<'a> {
     sweep: Sweep,
 }
 
-fn claims(context: &ProbeContext, transport: Transport, op: Op) -> bool {
-    [context, context.far()].iter().all(|end| end.port.device.claims(transport, op))
-}
-
 /// What to make of a valid registration that failed.
 fn unregistered(context: &ProbeContext, error: verbs::Error, len: usize) -> Finding {
     match error.errno {
@@ -62,7 +58,7 @@ impl<'a> Tester<'a> {
             (Op::Read, AccessFlags::REMOTE_READ),
             (Op::FetchAdd, AccessFlags::REMOTE_ATOMIC),
         ];
-        let claimed = rights.into_iter().filter(|&(op, _)| claims(context, transport, op));
+        let claimed = rights.into_iter().filter(|&(op, _)| context.supports(transport, op));
         let all_flags = claimed.fold(AccessFlags::LOCAL_WRITE, |all, (_, flag)| all | flag);
         let ends = [End::new(context, all_flags)?, End::new(context.far(), all_flags)?];
         let len = pages * page() + PARTNER_START as usize;
@@ -128,7 +124,7 @@ impl<'a> Tester<'a> {
         };
         let on = |transport| roles.iter().map(move |&role| Way { transport, role });
         let all = [reliable, Transport::Uc, Transport::Ud].into_iter().flat_map(on);
-        all.filter(|way| exists(way) && claims(context, way.transport, way.op())).collect()
+        all.filter(|way| exists(way) && context.supports(way.transport, way.op())).collect()
     }
 
     /// The same on RC alone, for a claim about `what`, which only RC has.
@@ -182,12 +178,11 @@ impl<'a> Tester<'a> {
 
     /// The longest message that can go this way.
     pub(crate) fn longest(&self, way: Way) -> u32 {
-        let ports = [self.context, self.context.far()].map(|end| end.port.attributes.max_message);
-        let longest = ports[0].min(ports[1]).min((self.partner.1.len - PARTNER_START) as u32);
-        match way.transport {
-            _ if way.is_atomic() => WORD,
-            Transport::Ud => longest.min(self.context.mtu()),
-            _ => longest,
+        let room = (self.partner.1.len - PARTNER_START) as u32;
+        if way.is_atomic() {
+            WORD
+        } else {
+            room.min(self.context.longest_message(way.transport, way.op()))
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rdma_sys::ibv_wc_opcode::{IBV_WC_BIND_MW, IBV_WC_LOCAL_INV};
 use rdma_sys::ibv_wc_status::{IBV_WC_LOC_QP_OP_ERR, IBV_WC_MW_BIND_ERR};
 
-use super::memory::{LOCAL_WRITE, MW_BIND, REMOTE, REMOTE_READ, ZERO_BASED};
+use super::memory::{LOCAL_WRITE, MW_BIND, REMOTE, REMOTE_READ, REMOTE_WRITE, ZERO_BASED};
 use super::{Core, Id, Region};
 use crate::config::{MemoryFault, fault};
 
@@ -89,7 +89,9 @@ impl Bind {
         if !is_allowed && !fault(MemoryFault::BindUnchecked) {
             return None;
         }
-        let (pd, access) = (window.pd, self.access & REMOTE);
+        let passed =
+            if fault(MemoryFault::WindowNoAtomics) { REMOTE_READ | REMOTE_WRITE } else { REMOTE };
+        let (pd, access) = (window.pd, self.access & passed);
         if fault(MemoryFault::WindowUnbounded) {
             return Some(Region { pd, access, ..*region });
         }

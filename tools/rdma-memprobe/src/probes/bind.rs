@@ -7,13 +7,14 @@ use common::probe::{ProbeContext, Probed};
 use common::require;
 use common::verbs::{AccessFlags, CompletionStatus, Region, Window, WindowType};
 
+use super::access::{combinations, is_valid};
 use super::windowing::{USUAL, Windowing, bind, has_succeeded, try_to_bind, unbind};
 use crate::arena::{Arena, Grant, page};
 use crate::tester::Tester;
 
 pub(super) fn again(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::of_types(&tester, &[WindowType::One])?;
+    let setup = Windowing::of_types(&mut tester, &[WindowType::One])?;
     let (next_region, next) = tester.new_region(setup.grant.flags)?;
     tester.each(setup.main_ways(), |tester, way| {
         let (window, old) = setup.open(tester, WindowType::One, &setup.part(USUAL))?;
@@ -64,88 +65,99 @@ fn must_not_bind(
     Ok(())
 }
 
-pub(super) fn invalid(context: &ProbeContext) -> Probed {
+fn with(grant: &Grant, flags: AccessFlags) -> Grant {
+    Grant { flags, ..grant.clone() }
+}
+
+pub(super) fn rights(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::new(&tester)?;
-    let (own, other, len) = (tester.domain(), tester.other_domain()?, setup.grant.len);
-    let arena = Arena::new(1)?;
-    let (plain_region, plain) = tester.register(&arena, (0, page()), tester.all_flags)?;
-    let (read_region, read) = tester.register(&arena, (0, page()), AccessFlags::MW_BIND)?;
-    let (foreign_region, foreign) =
-        tester.register_in(&other, &arena, (0, page()), setup.grant.flags)?;
-    let with = |grant: &Grant, flags| Grant { flags, ..grant.clone() };
+    let setup = Windowing::new(&mut tester)?;
+    let (plain_region, plain) = tester.new_region(tester.all_flags)?;
+    let (read_region, read) = tester.new_region(AccessFlags::MW_BIND)?;
     tester.each(setup.types.iter().copied(), |tester, kind| {
-        tester.case("the whole region", |tester| {
-            setup.open(tester, kind, &setup.part((0, len))).map(drop)
-        })?;
-        tester.case("REMOTE_READ on a region without LOCAL_WRITE", |tester| {
-            let window = Rc::new(Window::new(&own, kind)?);
-            bind(tester, &window, &read_region, &with(&read, AccessFlags::REMOTE_READ), 1).map(drop)
-        })?;
-        let mut cases = vec![
-            (
-                "a region without MW_BIND",
-                &own,
-                &plain_region,
-                with(&plain, AccessFlags::REMOTE_READ),
-            ),
-            (
-                "REMOTE_WRITE on a region without LOCAL_WRITE",
-                &own,
-                &read_region,
-                with(&read, AccessFlags::REMOTE_WRITE),
-            ),
-            ("a byte past the region's end", &own, &setup.region, setup.part((len - 99, 100))),
-            ("a byte before the region's start", &own, &setup.region, setup.part((-1, 100))),
-            ("a byte longer than the region", &own, &setup.region, setup.part((0, len + 1))),
-            ("a region of another domain", &own, &foreign_region, with(&foreign, setup.remote)),
-            ("a window of another domain", &other, &setup.region, setup.part(USUAL)),
-            (
-                "a queue pair of another domain",
-                &other,
-                &foreign_region,
-                with(&foreign, setup.remote),
-            ),
-        ];
-        cases.push(("an address 2^32 too high", &own, &setup.region, setup.part((1 << 32, 100))));
-        if kind == WindowType::Two {
-            let part = with(&setup.part((0, len + 1)), setup.remote | AccessFlags::ZERO_BASED);
-            cases.push(("ZERO_BASED and a byte longer than the region", &own, &setup.region, part));
+        for flags in combinations(setup.remote) {
+            let window = || Window::new(&tester.domain(), kind);
+            let (one, other) = (window()?, window()?);
+            let name = format!("{flags} on a region without MW_BIND");
+            must_fail(tester, &name, one, &plain_region, &with(&plain, flags))?;
+            let name = format!("{flags} on a region without LOCAL_WRITE");
+            if is_valid(flags) {
+                let (window, part) = (Rc::new(other), with(&read, flags));
+                tester
+                    .case(name, |tester| bind(tester, &window, &read_region, &part, 1).map(drop))?;
+            } else {
+                must_fail(tester, &name, other, &read_region, &with(&read, flags))?;
+            }
         }
-        if setup.remote.has(AccessFlags::REMOTE_ATOMIC) {
-            cases.push((
-                "REMOTE_ATOMIC on a region without LOCAL_WRITE",
-                &own,
-                &read_region,
-                with(&read, AccessFlags::REMOTE_ATOMIC),
-            ));
+        Ok(())
+    })?;
+    tester.finish("no bind gave rights that its region does not allow")
+}
+
+pub(super) fn domains(context: &ProbeContext) -> Probed {
+    let mut tester = Tester::new(context)?;
+    let setup = Windowing::new(&mut tester)?;
+    let (own, other, part) = (tester.domain(), tester.other_domain()?, setup.part(USUAL));
+    let (foreign_region, foreign) =
+        tester.register_in(&other, &Arena::new(1)?, (0, page()), setup.grant.flags)?;
+    let foreign = with(&foreign, setup.remote);
+    tester.each(setup.types.iter().copied(), |tester, kind| {
+        tester.case("all in one domain", |tester| setup.open(tester, kind, &part).map(drop))?;
+        for (name, domain, region, part) in [
+            ("a region of another domain", &own, &foreign_region, &foreign),
+            ("a window of another domain", &other, &setup.region, &part),
+            ("a queue pair of another domain", &other, &foreign_region, &foreign),
+        ] {
+            must_fail(tester, name, Window::new(domain, kind)?, region, part)?;
         }
-        cases.push(match kind {
-            WindowType::One => (
-                "ZERO_BASED",
-                &own,
-                &setup.region,
-                with(&setup.part(USUAL), setup.remote | AccessFlags::ZERO_BASED),
-            ),
-            WindowType::Two => ("0 bytes", &own, &setup.region, setup.part((0, 0))),
-        });
-        for (name, domain, region, part) in cases {
-            must_fail(tester, name, Window::new(domain, kind)?, region, &part)?;
-        }
+        Ok(())
+    })?;
+    tester.finish("a bind needed its region, its window and its queue pair in one domain")
+}
+
+pub(super) fn of_types(context: &ProbeContext) -> Probed {
+    let mut tester = Tester::new(context)?;
+    let setup = Windowing::new(&mut tester)?;
+    let (region, part) = (&setup.region, setup.part(USUAL));
+    tester.each(setup.types.iter().copied(), |tester, kind| {
+        let window = Window::new(&tester.domain(), kind)?;
         if kind == WindowType::One {
-            return Ok(());
+            let part = with(&part, setup.remote | AccessFlags::ZERO_BASED);
+            return must_fail(tester, "ZERO_BASED", window, region, &part);
         }
+        must_fail(tester, "0 bytes", window, region, &part.part(0, 0))?;
         tester.case("a window that is still bound", |tester| {
-            let (window, grant) = setup.open(tester, kind, &setup.part(USUAL))?;
-            must_not_bind(tester, &window, &setup.region, &grant)
+            let (window, _) = setup.open(tester, kind, &part)?;
+            must_not_bind(tester, &window, region, &part)
         })
     })?;
-    tester.finish("no bind gave more than its region, its domain and its type allow")
+    tester.finish("each type refused the binds that only the other may have")
+}
+
+pub(super) fn bounds(context: &ProbeContext) -> Probed {
+    let mut tester = Tester::new(context)?;
+    let setup = Windowing::new(&mut tester)?;
+    let (len, zero_based) = (setup.grant.len, setup.remote | AccessFlags::ZERO_BASED);
+    tester.each(setup.types.iter().copied(), |tester, kind| {
+        let whole = setup.part((0, len));
+        tester.case("the whole region", |tester| setup.open(tester, kind, &whole).map(drop))?;
+        for (name, part) in [
+            ("a byte past the region's end", setup.part((len - 99, 100))),
+            ("a byte before the region's start", setup.part((-1, 100))),
+            ("a byte longer than the region", setup.part((0, len + 1))),
+            ("the same, ZERO_BASED", with(&setup.part((0, len + 1)), zero_based)),
+            ("an address 2^32 too high", setup.part((1 << 32, 100))),
+        ] {
+            must_fail(tester, name, Window::new(&tester.domain(), kind)?, &setup.region, &part)?;
+        }
+        Ok(())
+    })?;
+    tester.finish("no bind reached outside its region")
 }
 
 pub(super) fn wrapping(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::new(&tester)?;
+    let setup = Windowing::new(&mut tester)?;
     let usual = setup.part(USUAL);
     tester.each(setup.types.iter().copied(), |tester, kind| {
         tester.case("an ordinary range", |tester| setup.open(tester, kind, &usual).map(drop))?;

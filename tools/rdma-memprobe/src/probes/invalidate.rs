@@ -60,7 +60,7 @@ fn inbox(tester: &Tester<'_>) -> Probed<(Region, Grant)> {
 
 pub(super) fn local(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::of_types(&tester, &[WindowType::Two])?;
+    let setup = Windowing::of_types(&mut tester, &[WindowType::Two])?;
     tester.each(setup.main_ways(), |tester, way| {
         let (window, grant) = setup.open(tester, WindowType::Two, &setup.part(USUAL))?;
         let (_other_window, other) = setup.open(tester, WindowType::Two, &setup.part(USUAL))?;
@@ -98,7 +98,7 @@ fn send_lengths(context: &ProbeContext) -> [u32; 3] {
 
 pub(super) fn by_send(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::of_types(&tester, &[WindowType::Two])?;
+    let setup = Windowing::of_types(&mut tester, &[WindowType::Two])?;
     tester.each(setup.main_ways(), |tester, way| {
         for len in send_lengths(context) {
             tester.case(format_args!("a SEND of {len}"), |tester| {
@@ -117,7 +117,7 @@ pub(super) fn by_send(context: &ProbeContext) -> Probed {
 /// ibv_poll_cq(3), on `IBV_WC_WITH_INV`.
 pub(super) fn reported(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::of_types(&tester, &[WindowType::Two])?;
+    let setup = Windowing::of_types(&mut tester, &[WindowType::Two])?;
     let show = |key: Option<u32>| {
         key.map_or("no IBV_WC_WITH_INV".into(), |key| format!("the key {key:#x}"))
     };
@@ -136,7 +136,7 @@ pub(super) fn reported(context: &ProbeContext) -> Probed {
 
 pub(super) fn invalid(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::of_types(&tester, &[WindowType::Two])?;
+    let setup = Windowing::of_types(&mut tester, &[WindowType::Two])?;
     let (way, types) = (setup.ways[0], context.port.device.window_types()?);
     tester.each(BOTH, |tester, means| {
         for bit in [0, 7] {
@@ -196,7 +196,7 @@ pub(super) fn of_region(context: &ProbeContext) -> Probed {
 
 pub(super) fn from_other_domain(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::of_types(&tester, &[WindowType::Two])?;
+    let setup = Windowing::of_types(&mut tester, &[WindowType::Two])?;
     let (way, mut other_end) = (setup.ways[0], End::new(context, tester.all_flags)?);
     tester.each(BOTH, |tester, means| {
         let (window, grant) = setup.open(tester, WindowType::Two, &setup.part(USUAL))?;

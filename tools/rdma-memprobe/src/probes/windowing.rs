@@ -9,6 +9,7 @@ use common::verbs::{
 };
 
 use crate::arena::{Arena, Grant, page};
+use crate::attempt::Extra;
 use crate::tester::{PAGES, Tester};
 use crate::way::{REMOTE, Way};
 
@@ -31,11 +32,11 @@ pub(super) struct Windowing {
 }
 
 impl Windowing {
-    pub(super) fn new(tester: &Tester<'_>) -> Probed<Self> {
+    pub(super) fn new(tester: &mut Tester<'_>) -> Probed<Self> {
         Self::of_types(tester, &[WindowType::One, WindowType::Two])
     }
 
-    pub(super) fn of_types(tester: &Tester<'_>, wanted: &[WindowType]) -> Probed<Self> {
+    pub(super) fn of_types(tester: &mut Tester<'_>, wanted: &[WindowType]) -> Probed<Self> {
         let mut types = tester.context.port.device.window_types()?;
         if types.is_empty() {
             return Err(Finding::skip("the device claims no memory windows"));
@@ -51,7 +52,20 @@ impl Windowing {
         let (region, grant) = tester.register(&Arena::new(PAGES)?, (64, 3 * page()), flags)?;
         let (ways, remote) =
             (tester.rc_ways(REMOTE, "a window")?, tester.all_flags - AccessFlags::LOCAL_WRITE);
-        Ok(Self { types, ways, remote, region, grant })
+        let mut setup = Self { types, ways, remote, region, grant };
+        if !setup.passes_atomics(tester)? {
+            setup.ways.retain(|way| !way.is_atomic());
+        }
+        Ok(setup)
+    }
+
+    /// ibv_bind_mw(3) has atomics only "if supported", and no capability says whether they are.
+    fn passes_atomics(&self, tester: &mut Tester<'_>) -> Probed<bool> {
+        let Some(&way) = self.ways.iter().find(|way| way.is_atomic()) else { return Ok(false) };
+        let (_window, grant) = self.open(tester, self.types[0], &self.part(USUAL))?;
+        let attempt = tester.provoke(way, &[grant.sample(way)], Extra::Nothing)?;
+        tester.forget(&attempt);
+        Ok(attempt.refusal().is_none())
     }
 
     pub(super) fn main_ways(&self) -> Vec<Way> {

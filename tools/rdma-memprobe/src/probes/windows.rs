@@ -15,11 +15,14 @@ use crate::arena::{Arena, Grant, page};
 use crate::edges::{check_all, inside, just_outside, outside};
 use crate::link::End;
 use crate::tester::Tester;
-use crate::way::{Role, Way};
+use crate::way::{REMOTE, Role, Way};
 
 pub(super) fn access(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::new(&tester)?;
+    let setup = Windowing::new(&mut tester)?;
+    if setup.ways.len() < tester.rc_ways(REMOTE, "a window")?.len() {
+        tester.note("the device has atomics, but not through a window");
+    }
     let (open_region, open) = tester.new_region(tester.all_flags | AccessFlags::MW_BIND)?;
     tester.each(setup.types.iter().copied(), |tester, kind| {
         tester.each(setup.ways.iter().copied(), |tester, way| {
@@ -73,7 +76,7 @@ pub(super) fn over_region(context: &ProbeContext) -> Probed {
 
 fn bounds(context: &ProbeContext, ranges: impl Fn(&Grant) -> Vec<(i64, i64)>) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::new(&tester)?;
+    let setup = Windowing::new(&mut tester)?;
     tester.each(setup.types.iter().copied(), |tester, kind| {
         tester.each(setup.main_ways(), |tester, way| {
             for range @ (at, len) in ranges(&setup.grant) {
@@ -93,7 +96,7 @@ fn bounds(context: &ProbeContext, ranges: impl Fn(&Grant) -> Vec<(i64, i64)>) ->
 /// Each window ends with its region, so that a driver which checks only the region's bounds passes.
 pub(super) fn zero_based(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::of_types(&tester, &[WindowType::Two])?;
+    let setup = Windowing::of_types(&mut tester, &[WindowType::Two])?;
     tester.each(setup.main_ways(), |tester, way| {
         for len in [512, page() as i64 + 128] {
             tester.case(format_args!("a window of {len}"), |tester| {
@@ -121,13 +124,19 @@ pub(super) fn zero_based(context: &ProbeContext) -> Probed {
 
 pub(super) fn key(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::new(&tester)?;
+    let setup = Windowing::new(&mut tester)?;
     let part = setup.part(USUAL);
     tester.each(setup.types.iter().copied(), |tester, kind| {
         tester.each(setup.main_ways(), |tester, way| {
             tester.case("never bound", |tester| {
                 let window = Window::new(&tester.domain(), kind)?;
                 tester.expect(way, &[part.sample(way).with_key(window.key())])
+            })?;
+            tester.case("deallocated", |tester| {
+                let (window, grant) = setup.open(tester, kind, &part)?;
+                tester.expect(way, &[grant.sample(way)])?;
+                window.free()?;
+                tester.expect(way, &[grant.sample(way).barred()])
             })?;
             for bit in [0, 7, 8, 31] {
                 tester.case(format_args!("bit {bit} of the key flipped"), |tester| {
@@ -136,12 +145,7 @@ pub(super) fn key(context: &ProbeContext) -> Probed {
                     tester.expect(way, &[grant.sample(way).with_key(window.key() ^ 1 << bit)])
                 })?;
             }
-            tester.case("deallocated", |tester| {
-                let (window, grant) = setup.open(tester, kind, &part)?;
-                tester.expect(way, &[grant.sample(way)])?;
-                window.free()?;
-                tester.expect(way, &[grant.sample(way).barred()])
-            })
+            Ok(())
         })?;
         let way = Way { role: Role::SendSource, ..setup.ways[0] };
         tester.case("its key as an lkey", |tester| {
@@ -155,7 +159,7 @@ pub(super) fn key(context: &ProbeContext) -> Probed {
 /// Type 1 serves every queue pair of its domain, and type 2 only the one that bound it.
 pub(super) fn queue_pairs(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::new(&tester)?;
+    let setup = Windowing::new(&mut tester)?;
     let mut other_end = End::new(context, tester.all_flags)?;
     tester.each(setup.types.iter().copied(), |tester, kind| {
         tester.each(setup.main_ways(), |tester, way| {
@@ -176,7 +180,7 @@ pub(super) fn queue_pairs(context: &ProbeContext) -> Probed {
 
 pub(super) fn holds_region(context: &ProbeContext) -> Probed {
     let mut tester = Tester::new(context)?;
-    let setup = Windowing::new(&tester)?;
+    let setup = Windowing::new(&mut tester)?;
     let way = setup.ways[0];
     tester.each(setup.types.iter().copied(), |tester, kind| {
         for ending in ["unbound", "deallocated", "bound to another region"] {

@@ -31,6 +31,7 @@ faults! {
     BindUnchecked "bind-unchecked" Nothing,
     WindowUnbounded "window-unbounded" Nothing,
     WindowTagIgnored "window-tag-ignored" Nothing,
+    WindowNoAtomics "window-no-atomics" Nothing,
     WindowStays "window-stays" Nothing,
     WindowAnyQp "window-any-qp" Nothing,
     WindowRegionFreed "window-region-freed" Nothing,
