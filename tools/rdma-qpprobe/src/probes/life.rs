@@ -161,7 +161,19 @@ pub(super) fn error_completes(context: &ProbeContext) -> Probed {
             let case = format!("{message} with a wrong lkey");
             sweep.case(case, |_| fail_before(&plan.open()?, message).map(drop))?;
         }
-        Ok(())
+        if plan.mode.transport != Transport::Rc || context.is_iwarp() {
+            return Ok(());
+        }
+        // Here the failure comes from the far end, and takes another way through a driver.
+        let refused = Message { signalled: false, ..Message::new(SEND, 9).received_in(vec![8]) };
+        sweep.case(refused.to_string(), |_| {
+            let link = plan.open()?;
+            let transfer = link.stage(refused);
+            transfer.start()?;
+            let status = transfer.completion()?.status();
+            require!(status != CompletionStatus::SUCCESS, "it completed with {status}");
+            Ok(())
+        })
     })
 }
 

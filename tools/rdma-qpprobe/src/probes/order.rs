@@ -5,12 +5,14 @@ use common::require;
 use common::verbs::Transport::Rc;
 
 use super::lists::uneven;
+use crate::bench::Bench;
+use crate::buffer::PAGE;
 use crate::link::Link;
 use crate::message::Message;
 use crate::mode::{
     CONNECTED, FETCH_ADD, OPERATIONS, Operation, READ, SEND, WRITE, WRITE_IMMEDIATE, both,
 };
-use crate::plan::{Plan, in_modes};
+use crate::plan::{Plan, in_modes, on_bench};
 use crate::transfer::{Transfer, finish_all, identify, opposite, start_all};
 
 /// One packet, a few, and enough to keep a device busy while the next request starts.
@@ -72,17 +74,27 @@ fn is_fetched(link: &Link<'_>, write: &Transfer<'_>, operation: Operation) -> Pr
 
 /// The far end can finish a later request first, but the completions must keep their order.
 pub(super) fn after_read(context: &ProbeContext) -> Probed {
-    const ROUNDS: u32 = 4;
+    const ROUNDS: u32 = 3;
+    /// A software device that shares one processor could finish a shorter READ before it went on.
+    const LONG: u32 = 1 << 20;
     let claim = "no request completed before a READ or an atomic that was posted before it";
-    in_modes(context, both(&[Rc]), claim, |plan, sweep| {
+    let bench = Bench::new(context, LONG as usize + 16 * PAGE)?;
+    on_bench(&bench, both(&[Rc]), claim, |plan, sweep| {
         let link = plan.open()?;
+        let mut cases = Vec::new();
         for fetch in plan.operations(&[READ, FETCH_ADD])? {
-            for operation in plan.operations(OPERATIONS)? {
-                let messages = [Message::new(fetch, SIZES[2]), Message::new(operation, 8)];
-                sweep.case(format_args!("{}, then {}", messages[0], messages[1]), |_| {
-                    (0..ROUNDS).try_for_each(|_| complete_in_order(&link, &messages))
-                })?;
-            }
+            let first = Message::new(fetch, SIZES[2]);
+            cases
+                .extend(plan.operations(OPERATIONS)?.into_iter().map(|then| (first.clone(), then)));
+        }
+        if !plan.mode.is_extended {
+            cases.push((Message::new(READ, plan.at_most(READ, LONG)), SEND));
+        }
+        for (first, then) in cases {
+            let messages = [first, Message::new(then, 8)];
+            sweep.case(format_args!("{}, then {}", messages[0], messages[1]), |_| {
+                (0..ROUNDS).try_for_each(|_| complete_in_order(&link, &messages))
+            })?;
         }
         Ok(())
     })
