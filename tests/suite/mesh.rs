@@ -118,7 +118,7 @@ fn a_broken_port_is_named_with_its_reason(rig: &mut Rig) {
     let mesh = mesh(rig, 8, "n3) export RDMA_SIM_FAULT=crash=create_qp;;");
     let run = rig.a.run(format!("{mesh} --min gbps=0 -- rdma-writebw -e -n 5"));
     assert_eq!(suspects(rig, run.exits(1), "--min gbps=0"), ["n2 - both", "n3 sim0:1 both"]);
-    run.says("sim0:1 is down").says("partners in a row: on n3: the tool died of signal: 11");
+    run.says("sim0:1 is down").says("peers in a row: on n3: the tool died of signal: 11");
     let was_run = |record: &&harness::Record| record.text("detail").starts_with("on n3");
     assert!(run.records().iter().filter(was_run).count() < 2 * 6);
 }

@@ -68,7 +68,7 @@ fn other_partners(runner: &mut Runner, turn: usize) -> Result<()> {
             let first_tries: Vec<_> = leg.into_iter().map(|meeting| (meeting, 1)).collect();
             runner.measure(
                 &first_tries,
-                &Stage { round: None, text: "trying other partners".into() },
+                &Stage { round: None, text: "trying other peers".into() },
             )?;
         }
     }
