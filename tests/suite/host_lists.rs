@@ -55,6 +55,7 @@ fn what_has_one_meaning_is_read() {
         "gpu01 slots=8 gpu02 slots=8\n",
         "gpu01:8\ngpu02 4\n",
         "Host,Rack\ngpu01,left one\ngpu02,r2\n",
+        "Host;Rack\ngpu01;r1\ngpu02;r2\nTotal;2\n",
         "Server\tRack\ngpu01\tr1\ngpu02\tr2\n",
     ] {
         assert_eq!(hosts(&piped(list)), "gpu01 gpu02", "{list}");
@@ -86,6 +87,9 @@ fn the_rest_is_refused_with_the_way_to_the_hosts() {
         ("batch gpu01\nbatch gpu02\n", "column 2", "sinfo -h -o %N"),
         ("gpu01,rack1\ngpu02,rack2\n", "column 2, with 'rack1'", "awk"),
         ("gpu01 gpu01-ib\ngpu02 gpu02-ib\n", "column 2", "one a line"),
+        ("gpu01 idle\ngpu02 asleep\n", "line 2: 'asleep' stands where", "sinfo -h -o %N"),
+        ("Rack,GPUs\nr1,8\n", "'GPUs' stands where", "awk"),
+        ("Host,Rack\ngpu01 spare,r1\n", "line 2", "is not one host"),
         ("gpu01 1 batch idle\n", "'1' is from another column", "sinfo -h -o %N"),
         ("batch up infinite 2 idle gpu[01-02]\n", "'up' is from another", "sinfo -h -o %N"),
         ("idle gpu[01-02]\n", "'idle' is from another", "sinfo -h -o %N"),

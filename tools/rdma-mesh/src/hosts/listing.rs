@@ -31,6 +31,10 @@ pub(super) struct Listing {
     /// Whether this is a section of an Ansible inventory that holds no hosts.
     is_skipping: bool,
     columns: Columns,
+    /// Whether a line has had words that describe its host.
+    has_descriptions: bool,
+    /// The first word that was taken for a line's second host.
+    second_host: Option<String>,
 }
 
 impl Listing {
@@ -43,13 +47,21 @@ impl Listing {
         if self.is_printed && self.is_not_of_hosts(line.trim()) {
             return Ok(Vec::new());
         }
+        if self.is_printed && !self.has_begun && line.contains(';') {
+            // Spreadsheets part their cells so in much of the world.
+            let cells = Vec::from_iter(line.split(';').map(str::trim));
+            self.has_begun = self.take_heading(&line, &cells)?;
+            if self.has_begun {
+                return Ok(Vec::new());
+            }
+        }
         let row = Row::split(&line)?;
         let is_first = !row.words.is_empty() && !std::mem::replace(&mut self.has_begun, true);
         if is_first && self.is_printed && self.take_heading(&line, &row.words)? {
             return Ok(Vec::new());
         }
         let names = match self.separators {
-            Some(separators) => first_cell(&line, separators),
+            Some(separators) => first_cell(&line, separators)?,
             _ if !self.is_printed && row.words.len() > 1 && !line.contains(char::is_whitespace) => {
                 row.words
             }
@@ -98,6 +110,7 @@ impl Listing {
         match words.iter().rposition(is_sure).or_else(|| words.iter().position(is_likely)) {
             None => return Ok(false),
             Some(0) if words.len() == 1 => {}
+            Some(0) if line.contains(';') => self.separators = Some(&[';']),
             Some(0) if line.contains(',') => self.separators = Some(&[',']),
             Some(0) if line.contains('\t') => self.separators = Some(&['\t']),
             Some(0) => self.separators = Some(&[' ', '\t']),
@@ -107,7 +120,15 @@ impl Listing {
     }
 
     fn hosts_in<'a>(&mut self, row: Row<'a>) -> Result<Vec<&'a str>, String> {
-        if let Some(hosts) = row.host_columns()? {
+        let hosts = row.host_columns()?;
+        self.has_descriptions |= hosts.is_some();
+        if let (None, Some(word)) = (&hosts, row.words.get(1)) {
+            self.second_host.get_or_insert_with(|| word.to_string());
+        }
+        if let (true, Some(word)) = (self.has_descriptions, &self.second_host) {
+            return Err(format!("'{word}' stands where other lines describe a host; {ONE_COLUMN}"));
+        }
+        if let Some(hosts) = hosts {
             return Ok(hosts);
         }
         if self.is_printed {
@@ -118,14 +139,17 @@ impl Listing {
     }
 }
 
-/// The hosts in a table's first cell. qhost's first row is for the whole cluster.
-fn first_cell<'a>(line: &'a str, separators: &[char]) -> Vec<&'a str> {
+/// The hosts in a table's first cell. qhost and spreadsheets have a row for the whole cluster.
+fn first_cell<'a>(line: &'a str, separators: &[char]) -> Result<Vec<&'a str>, String> {
     let mut is_in_range = false;
     let ends_cell = |c: char| {
         is_in_range = c == '[' || is_in_range && c != ']';
         !is_in_range && separators.contains(&c)
     };
     let line = if separators.contains(&' ') { line.trim_start() } else { line };
-    let cell = line.split(ends_cell).next();
-    cell.filter(|&cell| cell != "global").map(words).unwrap_or_default()
+    match line.split(ends_cell).next().unwrap_or("").trim() {
+        "global" | "Total" | "TOTAL" => Ok(Vec::new()),
+        cell if cell.contains(char::is_whitespace) => Err(format!("'{cell}' is not one host")),
+        cell => Ok(words(cell)),
+    }
 }

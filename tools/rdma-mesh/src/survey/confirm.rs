@@ -66,10 +66,8 @@ fn other_partners(runner: &mut Runner, turn: usize) -> Result<()> {
     for round in 0..runner.plan.rounds() {
         for leg in runner.plan.legs(round, turn) {
             let first_tries: Vec<_> = leg.into_iter().map(|meeting| (meeting, 1)).collect();
-            runner.measure(
-                &first_tries,
-                &Stage { round: None, text: "trying other peers".into() },
-            )?;
+            runner
+                .measure(&first_tries, &Stage { round: None, text: "trying other peers".into() })?;
         }
     }
     Ok(())

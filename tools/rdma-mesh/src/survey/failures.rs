@@ -48,8 +48,7 @@ impl Failures {
             };
             let sound = self.ports[port].failing_with.iter().filter(is_sound).count();
             if sound >= FAILURES_IN_A_ROW {
-                self.doubted
-                    .push((port, format!("it failed with {sound} peers in a row: {why}")));
+                self.doubted.push((port, format!("it failed with {sound} peers in a row: {why}")));
             }
         }
     }
