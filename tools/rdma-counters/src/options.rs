@@ -15,6 +15,10 @@ pub(crate) const LIFESPAN: Duration = Duration::from_millis(10);
 
 /// Prints what crosses each port and what goes wrong there, at intervals or while a command runs.
 #[derive(FromArgs, ArgsInfo)]
+#[argh(
+    example = "rdma-counters -d mlx5_0 -D 10",
+    example = "rdma-counters --max errors=0 --max flaps=0 -- ./job"
+)]
 pub(crate) struct Options {
     /// devices, ports or netdevs, with commas between (default: all)
     #[argh(option, short = 'd', arg_name = "list", from_str_fn(units::list))]

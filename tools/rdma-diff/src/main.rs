@@ -31,6 +31,10 @@ use words::Words;
 
 /// Compares the records of two runs, and exits with status 1 if anything got worse.
 #[derive(FromArgs, ArgsInfo)]
+#[argh(
+    example = "rdma-diff before.json after.json",
+    example = "rdma-cqprobe | rdma-diff known-defects.txt -"
+)]
 struct Options {
     /// the least change that counts (default: 5 for a rate, 10 for a latency or a count)
     #[argh(option, arg_name = "percent", from_str_fn(percent))]
