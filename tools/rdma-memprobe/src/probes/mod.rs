@@ -25,6 +25,7 @@ use crate::way::{LOCAL, RECEIVES, REMOTE, Role, SINKS, SOURCES};
 common::table_options! {
     /// Checks that each active port protects registered memory as the verbs contract requires.
     /// It needs no peer.
+    #[argh(example = "rdma-memprobe -d mlx5_0", example = "rdma-memprobe -v bounds-write")]
     pub(crate) struct Options {}
 }
 
