@@ -159,7 +159,7 @@ fn a_mesh_runs_on_srd(rig: &mut Rig) {
     if rig.provider("efa") {
         let hosts = "--hosts 1,2,3 --via 'env RDMA_SIM_HOST={}' --columns verdict,transport";
         let flows = rig.a.run(format!("rdma-mesh {hosts} --min gbps=0 -- rdma-sendbw -n 50"));
-        assert_eq!(flows.ok().stdout.lines().filter(|line| *line == "PASS    SRD").count(), 6);
+        assert_eq!(flows.ok().stdout.lines().filter(|line| *line == "PASS     SRD").count(), 6);
     }
 }
 
