@@ -84,6 +84,7 @@ const CATCHES: &[Catch] = &[
     ("not-ready", "init-serves", "UD: a send to INIT"),
     ("post-early", "sends-early", "a send in RTR: it was sent in that state"),
     ("reset", "reset-keeps-receives", "reset 1 from RTS"),
+    ("reset-sends", "reset-keeps-sends", "with 1 unanswered: afterwards"),
     ("error-completes", "error-unsignalled-silent", "unsignalled send of 200 bytes"),
     ("error-stops", "error-ignored", "the next request"),
     ("cq-in-use", "destroy-in-use", "the send CQ was destroyed while in use"),

@@ -369,7 +369,9 @@ impl Qp {
             queue.slots_taken = 0;
         }
         std::mem::take(&mut self.responder).abandon(core);
-        self.requester.reset();
+        if !fault(QpFault::ResetKeepsSends) {
+            self.requester.reset();
+        }
         self.flush_srd(core, false);
         self.attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, cap: self.setup.cap, ..blank() };
     }

@@ -8,9 +8,7 @@ use common::verbs::{Attribute, CompletionStatus, Part, QpState, Transport};
 
 use crate::link::Link;
 use crate::message::Message;
-use crate::mode::{
-    BY_HAND, EVERY, OPERATIONS, Operation, SEND, SIZED, WRITE, WRITE_IMMEDIATE, both, classic,
-};
+use crate::mode::{BY_HAND, EVERY, OPERATIONS, SEND, SIZED, WRITE, WRITE_IMMEDIATE, both, classic};
 use crate::plan::{Plan, in_modes};
 use crate::rules::{WAY_UP, mtu_code};
 use crate::transfer::{Transfer, identify, post_all};
@@ -92,9 +90,9 @@ pub(super) fn post_early(context: &ProbeContext) -> Probed {
     })
 }
 
-/// RESET discards all work without completions, and the queue pair is then as good as new.
+/// RESET discards receives without completions, and the queue pair is then as good as new.
 pub(super) fn reset(context: &ProbeContext) -> Probed {
-    let claim = "RESET discarded old work, and the queue pair carried every operation again";
+    let claim = "RESET discarded old receives, and the queue pair carried every operation again";
     in_modes(context, both(BY_HAND), claim, |plan, sweep| {
         let link = plan.clone().by_hand()?.open()?;
         let messages: Vec<_> = (plan.operations(OPERATIONS)?.into_iter())
@@ -103,7 +101,11 @@ pub(super) fn reset(context: &ProbeContext) -> Probed {
         for (round, by_way_of) in [QpState::RTS, QpState::ERR, QpState::RTS].into_iter().enumerate()
         {
             sweep.case(format_args!("reset {} from {by_way_of}", round + 1), |_| {
-                let old = leave_work(&link, if round == 0 { SEND } else { WRITE_IMMEDIATE })?;
+                let old = link.stage_all(&[Message::new(SEND, 8), Message::new(SEND, 9)]);
+                old.iter().try_for_each(Transfer::post_receive)?;
+                if round > 0 && plan.mode.is_reliable() {
+                    stop_in_mid_message(&link)?;
+                }
                 if by_way_of == QpState::ERR {
                     link.far.advance(&[QpState::ERR])?;
                     link.near.advance(&[QpState::ERR])?;
@@ -122,18 +124,37 @@ pub(super) fn reset(context: &ProbeContext) -> Probed {
     })
 }
 
-/// Leaves receives at the far end, and on RC requests that wait for a receive at the near end. If the
-/// first is a WRITE, the near end is left in the middle of it. Gives all that must have no effect.
-fn leave_work<'a>(link: &'a Link<'a>, first: Operation) -> Probed<Vec<Transfer<'a>>> {
-    let mut old = link.stage_all(&[Message::new(SEND, 8), Message::new(SEND, 9)]);
-    old.iter().try_for_each(Transfer::post_receive)?;
-    if link.near.mode.is_reliable() {
-        let waiting = [first, SEND].map(|operation| link.stage_back(Message::new(operation, 1200)));
-        post_all(&waiting)?;
-        link.far.sent.stay_empty(SETTLE / 2)?;
-        old.extend(waiting.into_iter().filter(|transfer| transfer.message.operation == SEND));
-    }
-    Ok(old)
+/// Leaves the near end in the middle of a WRITE whose last packet finds no receive. The far end's
+/// request is flushed, since discarding one is for `reset_sends` to judge.
+fn stop_in_mid_message(link: &Link<'_>) -> Probed<()> {
+    let write = link.stage_back(Message::new(WRITE_IMMEDIATE, 1200));
+    write.post()?;
+    link.far.sent.stay_empty(SETTLE / 2)?;
+    link.far.advance(&[QpState::ERR])?;
+    write.blame(write.completion().map(drop))
+}
+
+/// The far end then allows no WRITE, so that even a request that has been wiped to zeros would show.
+pub(super) fn reset_sends(context: &ProbeContext) -> Probed {
+    let claim = "RESET discarded the sends that were under way, and nothing of them was sent later";
+    in_modes(context, both(&[Transport::Rc]), claim, |plan, sweep| {
+        let plan = plan.by_hand()?;
+        for count in [1, 3] {
+            sweep.case(format_args!("with {count} unanswered"), |_| {
+                let link = plan.open()?;
+                link.far.restart_in(QpState::INIT)?;
+                let old = link.stage_all(&vec![Message::new(SEND, 8); count]);
+                post_all(&old)?;
+                link.near.sent.stay_empty(SETTLE)?;
+                link.far.set(Attribute::Access, 0);
+                link.set_psns(0x11_1111, 0x76_5432);
+                link.reconnect()?;
+                link.still_works()?;
+                link.near.sent.stay_empty(Duration::ZERO)
+            })?;
+        }
+        Ok(())
+    })
 }
 
 /// Posts a request with a wrong lkey and a sound one after it, and sees the first fail. Which status

@@ -36,6 +36,7 @@ pub(crate) static ALL: &[Probe<Options>] = &[
     Probe::new("not-ready", life::not_ready),
     Probe::new("post-early", life::post_early),
     Probe::new("reset", life::reset),
+    Probe::new("reset-sends", life::reset_sends),
     Probe::new("error-completes", life::error_completes),
     Probe::new("error-stops", life::error_stops),
     Probe::new("cq-in-use", life::cq_in_use),

@@ -15,6 +15,7 @@ faults! {
     RtrDeaf "rtr-deaf" Nothing,
     InitServes "init-serves" Nothing,
     SendsEarly "sends-early" Nothing,
+    ResetKeepsSends "reset-keeps-sends" Nothing,
     ResetKeepsReceives "reset-keeps-receives" Nothing,
     ErrorUnsignalledSilent "error-unsignalled-silent" Nothing,
     ErrorIgnored "error-ignored" Nothing,
