@@ -8,13 +8,9 @@ fn rows(outcome: &Outcome) -> Vec<String> {
     outcome.records().iter().map(|record| columns.map(|it| record.text(it)).join(" ")).collect()
 }
 
-const NO_SRD: &str = "SRD send - - SKIP";
-
-fn all_pass(size: u32) -> Vec<String> {
+fn all_pass(size: u32) -> [String; 5] {
     let cases = ["RC send", "RC write", "UC send", "UC write", "UD send"];
-    let mut rows = cases.map(|case| format!("{case} {size} {size} PASS")).to_vec();
-    rows.insert(4, NO_SRD.to_owned());
-    rows
+    cases.map(|case| format!("{case} {size} {size} PASS"))
 }
 
 on!(a_healthy_device_carries_all_that_it_grants: sim);
@@ -39,7 +35,6 @@ fn the_928_byte_grant_is_good_for_912(rig: &mut Rig) {
         "RC write 928 912 FAIL",
         "UC send 928 928 PASS",
         "UC write 928 912 FAIL",
-        NO_SRD,
         "UD send 900 884 FAIL",
     ];
     assert_eq!(rows(&outcome), expected);
@@ -140,15 +135,12 @@ fn real_drivers_carry_all_that_they_grant(rig: &Rig) {
     if rig.backend == Backend::Siw {
         let rows = rows(outcome.ok().prints("no immediates"));
         assert_eq!(rows[..2], all_pass(80)[..2]);
-        assert_eq!(
-            rows[2..],
-            ["UC send - - SKIP", "UC write - - SKIP", NO_SRD, "UD send - - SKIP"]
-        );
+        assert_eq!(rows[2..], ["UC send - - SKIP", "UC write - - SKIP", "UD send - - SKIP"]);
     } else {
         // Before rdma-core 64, rxe's ibv_wr_set_inline_data_list sends no bytes.
         let rows = rows(&outcome).into_iter().map(|row| row.replace("FAIL", "PASS"));
         assert_eq!(Vec::from_iter(rows), all_pass(512));
-        for record in outcome.records().iter().filter(|it| it.text("transport") != "SRD") {
+        for record in outcome.records() {
             let (classic, extended) = record.text("detail").split_once("; extended: ").unwrap();
             assert!(classic.starts_with("0-512 arrived intact; 513 refused"), "{classic}");
             let mut faults =

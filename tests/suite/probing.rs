@@ -61,8 +61,7 @@ fn the_other_queue_pair_may_be_on_another_port(rig: &mut Rig) {
         let outcome = rig.a.run(format!("{tool} --peer-dev small --format json"));
         assert!(column(outcome.ok(), "device").iter().all(|port| port == "sim0:1"));
         assert!(column(&outcome, "peer_device").iter().all(|port| port == "small:1"));
-        let skips = outcome.stdout.matches("SKIP").count();
-        assert_eq!(skips, outcome.stdout.matches("the device has no SRD").count());
+        assert!(!outcome.stdout.contains("SKIP"));
     }
     assert!(sent(rig, "small") > 0);
 

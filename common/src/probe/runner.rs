@@ -71,9 +71,15 @@ pub struct Case {
     pub labels: Vec<(&'static str, String)>,
     /// What makes the tool run just this case.
     pub arguments: Vec<String>,
+    /// Whether a port without SRD gets no record of it, not even a SKIP.
+    pub is_only_for_srd: bool,
 }
 
 impl Case {
+    fn is_for(&self, target: &Target) -> bool {
+        target.has_srd || !self.is_only_for_srd
+    }
+
     fn name(&self, target: &Target) -> String {
         format!("{} {}", target.name, join(self.labels.iter().map(|(_, value)| value), " "))
     }
@@ -86,7 +92,11 @@ pub fn run(
     cases: &[Vec<(&'static str, String)>],
     probe: impl Fn(&ProbeContext, usize) -> Probed,
 ) -> Result<Report> {
-    let case = |labels: &Vec<_>| Case { labels: labels.clone(), arguments: Vec::new() };
+    let case = |labels: &Vec<_>| Case {
+        labels: labels.clone(),
+        arguments: Vec::new(),
+        is_only_for_srd: false,
+    };
     run_cases(shared, printer, &cases.iter().map(case).collect::<Vec<_>>(), probe)
 }
 
@@ -110,7 +120,8 @@ pub fn run_cases(
         }
     }
     let signals = Signals::catch().context("catching signals")?;
-    let tap = shared.tap.then(|| Tap::begin(targets.len() * cases.len())).transpose()?;
+    let count = |target| cases.iter().filter(|case| case.is_for(target)).count();
+    let tap = shared.tap.then(|| Tap::begin(targets.iter().map(count).sum())).transpose()?;
     let mut runner = Runner { shared, printer, tap, signals, report: Report::default() };
     runner.tell(survey::versions());
     for target in &targets {
@@ -181,7 +192,7 @@ impl Runner<'_> {
 
     fn probe_port(&mut self, target: &Target, gid: &Gid, cases: &[Case]) -> Result<()> {
         self.tell(format_args!("{}: using {gid}", target.name));
-        for (index, case) in cases.iter().enumerate() {
+        for (index, case) in cases.iter().enumerate().filter(|(_, case)| case.is_for(target)) {
             self.tell(format_args!("{}:", case.name(target)));
             let start = Instant::now();
             let ended = self.job(target, gid, self.shared.timeout, Some(index))?;
@@ -197,7 +208,7 @@ impl Runner<'_> {
     /// TAP's plan has promised a line for each case, even on a port that cannot be probed.
     fn leave_out(&mut self, target: &Target, cases: &[Case], failure: Failure) -> Result<()> {
         if let Some(tap) = &mut self.tap {
-            for case in cases {
+            for case in cases.iter().filter(|case| case.is_for(target)) {
                 tap.test(&case.name(target), &Finding::from(failure.clone()), "")?;
             }
         }

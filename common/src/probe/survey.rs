@@ -24,6 +24,7 @@ pub(super) struct Target {
     pub(super) gids: Result<Vec<Gid>>,
     /// The port of `--peer-dev`, and its GIDs, best first.
     peer: Option<(String, Vec<Gid>)>,
+    pub(super) has_srd: bool,
     pub(super) columns: Record,
     pub(super) description: String,
 }
@@ -106,7 +107,14 @@ impl Target {
         );
         let description = printable(&description);
         let peer = peer.map(|peer| peer_of(port, peer)).transpose()?;
-        Ok(Self { name: port.to_string(), gids: gids(port, gid_index), peer, columns, description })
+        Ok(Self {
+            has_srd: port.device.is_efa(),
+            name: port.to_string(),
+            gids: gids(port, gid_index),
+            peer,
+            columns,
+            description,
+        })
     }
 }
 

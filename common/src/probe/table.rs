@@ -133,7 +133,7 @@ impl<O> Probe<O> {
         if let Some(duration) = duration {
             arguments.extend(["-D".to_owned(), duration.as_secs_f64().to_string()]);
         }
-        Case { labels: vec![(PROBE.name, self.name.to_owned())], arguments }
+        Case { labels: vec![(PROBE.name, self.name.to_owned())], arguments, is_only_for_srd: false }
     }
 }
 

@@ -40,6 +40,7 @@ fn run(options: &Options, printer: &mut Printer) -> Result<Status> {
     let labels = |case: &options::Case| probe::Case {
         labels: vec![("transport", case.transport.to_string()), ("op", case.op.to_string())],
         arguments: options.arguments_for(*case),
+        is_only_for_srd: options.is_only_for_srd(*case),
     };
     let labels: Vec<_> = cases.iter().map(labels).collect();
     let one = |context: &ProbeContext, case: usize| examine::examine(context, cases[case], options);

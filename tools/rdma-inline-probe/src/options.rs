@@ -12,7 +12,7 @@ common::probe_options! {
     /// arrives. It needs no peer.
     #[argh(example = "rdma-inline-probe -c RC", example = "rdma-inline-probe --op write --safe")]
     pub(crate) struct Options {
-        /// RC, UC, UD or SRD (default: all four)
+        /// RC, UC, UD or SRD (default: RC, UC and UD, and on EFA also SRD)
         #[argh(option, short = 'c', arg_name = "type")]
         connection: Option<Transport>,
         /// send or write (default: both)
@@ -65,6 +65,11 @@ impl Options {
             }
         }
         words
+    }
+
+    /// Scripts count on five records for a port without SRD.
+    pub(crate) fn is_only_for_srd(&self, case: Case) -> bool {
+        case.transport == Transport::Srd && self.connection.is_none()
     }
 
     pub(crate) fn cases(&self) -> Result<Vec<Case>> {
