@@ -39,10 +39,22 @@ fn perftest_connects_on_every_link(rig: &mut Rig) {
         let binding = rig.b.scratch().join(format!("fabric/cm/106-10.0.0.2-{port}"));
         // The link's text ends with the number of the id that listens, or with 0.
         let listens = || binding.read_link().is_ok_and(|to| !to.to_string_lossy().ends_with(":0"));
-        let (client, server) = crate::perftesting::calibrated(|| {
+        let attempt = || {
             let server = rig.b.spawn(&line);
             wait_until("the server listened", Duration::from_secs(60), listens);
-            (rig.a.run(format!("{line} 10.0.0.2")), server.wait())
+            let client = rig.a.run(format!("{line} 10.0.0.2"));
+            // perftest connects twice, and its client does not wait for the second listener.
+            let came_too_early = client.stderr.contains("RDMA_CM_EVENT_REJECTED");
+            if came_too_early {
+                server.signal(harness::Signal::Kill);
+            }
+            let server = server.wait();
+            // A server that was killed leaves its binding behind.
+            let _ = std::fs::remove_file(&binding);
+            (!came_too_early).then_some((client, server))
+        };
+        let (client, server) = crate::perftesting::calibrated(|| {
+            (0..10).find_map(|_| attempt()).expect("ten clients in a row were rejected")
         });
         server.ok();
         client.ok().prints(" 200 ");
