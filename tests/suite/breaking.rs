@@ -24,7 +24,7 @@ fn a_killed_peer_is_noticed_without_the_timeout(rig: &Rig) {
     }
 }
 
-on!(a_frozen_peer_is_noticed: sim, rxe);
+on!(a_frozen_peer_is_noticed: sim, rxe_full);
 fn a_frozen_peer_is_noticed(rig: &Rig) {
     for tool in ["rdma-sendbw", "rdma-writebw"] {
         let timeout = if rig.backend == Backend::Sim { 3 } else { 8 };

@@ -142,7 +142,7 @@ fn wrong_arguments_are_refused_by_name() {
     assert_eq!(spellings.ok().stdout, "unsignalled\npoll-count\n");
 }
 
-on!(real_drivers_fail_only_where_the_manual_says: rxe, siw);
+on!(real_drivers_fail_only_where_the_manual_says: rxe, siw_full);
 fn real_drivers_fail_only_where_the_manual_says(rig: &Rig) {
     // A newer kernel or provider library may have mended any of these.
     let (defects, lacks): (&[&str], &[&str]) = match rig.backend {

@@ -42,7 +42,7 @@ fn input_output_and_status_pass_through() {
     assert_nothing_is_left(&host);
 }
 
-on!(the_cable_is_the_only_network: rxe);
+on!(the_cable_is_the_only_network: rxe_full);
 fn the_cable_is_the_only_network(rig: &Rig) {
     assert_eq!(rig.a.run("ls /sys/class/net").ok().stdout, "eth0\nlo\n");
     let ping = |address: String| rig.a.run(format!("busybox ping -c 1 -w 2 {address}"));

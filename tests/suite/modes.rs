@@ -66,7 +66,7 @@ fn check_cells(rig: &Rig, wanted: fn(&str) -> bool) {
     }
 }
 
-on!(write: sim, rxe, siw);
+on!(write: sim, rxe, siw_full);
 fn write(rig: &Rig) {
     check_cells(rig, |tool| tool.contains("write"));
 }
@@ -76,7 +76,7 @@ fn send(rig: &Rig) {
     check_cells(rig, |tool| tool.contains("send"));
 }
 
-on!(read_and_atomic: sim, rxe, siw);
+on!(read_and_atomic: sim, rxe_full, siw_full);
 fn read_and_atomic(rig: &Rig) {
     check_cells(rig, |tool| tool.contains("read") || tool.contains("atomic"));
 }
