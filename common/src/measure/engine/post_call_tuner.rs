@@ -3,12 +3,13 @@
 //! The extended calls are the default, since adapters' providers do less work in them. Timing cannot
 //! show that lead of a tenth or so: a batch's time also holds its doorbell and its cache misses. It
 //! can show a provider for which the calls themselves are most of the cost. So the first batches are
-//! timed in pairs, one with each kind of call, and the classic calls must win nearly all by far.
+//! timed in pairs, one with each kind of call, and the classic calls must win most of them by far.
+//!
+//! Only a warm-up is timed. A record says which calls were used, so they never change within it.
 
-/// A warm-up has this many pairs of the largest batches.
 const PAIRS: u32 = 8;
-/// The first pairs find the caches cold.
-const CLASSIC_WINS_NEEDED: u32 = 5;
+/// A short warm-up still decides, if it has this many.
+const FEWEST_PAIRS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct PostCallTuner {
@@ -36,9 +37,12 @@ impl PostCallTuner {
         self.classic_wins += u32::from(3 * classic_ns < 2 * extended_ns);
     }
 
-    /// The choice, once there is one.
-    pub(super) fn prefers_extended(&self) -> Option<bool> {
-        (self.pairs >= PAIRS).then_some(self.classic_wins < CLASSIC_WINS_NEEDED)
+    pub(super) fn has_enough(&self) -> bool {
+        self.pairs >= PAIRS
+    }
+
+    pub(super) fn prefers_extended(&self) -> bool {
+        self.pairs < FEWEST_PAIRS || 2 * self.classic_wins <= self.pairs
     }
 }
 
@@ -46,7 +50,7 @@ impl PostCallTuner {
 mod tests {
     use super::*;
 
-    fn prefers_extended(pairs: impl IntoIterator<Item = (u64, u64)>) -> Option<bool> {
+    fn prefers_extended(pairs: impl IntoIterator<Item = (u64, u64)>) -> bool {
         let mut tuner = PostCallTuner::default();
         for (classic, extended) in pairs {
             for _ in 0..2 {
@@ -58,10 +62,10 @@ mod tests {
 
     #[test]
     fn only_a_wide_and_steady_lead_chooses_the_classic_calls() {
-        let after_two = |odd: (u64, u64), usual| [odd; 2].into_iter().chain([usual; 6]);
-        assert_eq!(prefers_extended(after_two((9000, 80), (50, 100))), Some(false));
-        assert_eq!(prefers_extended(after_two((80, 9000), (100, 100))), Some(true), "two pauses");
-        assert_eq!(prefers_extended([(80, 100); 8]), Some(true), "too close");
-        assert_eq!(prefers_extended([(50, 100); 7]), None, "too few");
+        let (wide, narrow) = ((100, 200), (100, 140));
+        assert!(!prefers_extended([narrow, wide, wide, wide]));
+        assert!(prefers_extended([narrow; 8]));
+        assert!(prefers_extended([wide, narrow].repeat(4)));
+        assert!(prefers_extended([wide; 2]));
     }
 }

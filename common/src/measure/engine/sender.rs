@@ -90,6 +90,9 @@ impl Sender {
 
     /// Builds the requests for a burst.
     pub(super) fn prepare(&mut self, plan: &Plan, lane: &Lane, burst: &Burst) {
+        if !burst.is_warmup {
+            self.choose_post_calls();
+        }
         self.payload.begin(burst.size);
         self.batching = Batching::new(plan, self.depth as u32, burst.size);
         self.inline = plan.spec.op.carries_payload() && burst.size <= lane.inline;
@@ -112,6 +115,12 @@ impl Sender {
         let signal_every = self.batching.signal_every.into();
         self.peak = matches!(burst.amount, Amount::Count(_))
             .then(|| Peak::new(self.total, queues as u64, self.depth, signal_every));
+    }
+
+    fn choose_post_calls(&mut self) {
+        if let Some(tuner) = self.tuner.take() {
+            (self.extended, self.plain) = (tuner.prefers_extended(), self.is_prebuilt);
+        }
     }
 
     fn build(&self, plan: &Plan, lane: &Lane, size: u32, region: usize) -> SendBatch {
@@ -293,8 +302,8 @@ impl Sender {
         let before = os::now_ns();
         batch.post(qp, requests, id, tuner.extended_is_next())?;
         tuner.record(os::now_ns() - before);
-        if let Some(extended) = tuner.prefers_extended() {
-            (self.extended, self.tuner, self.plain) = (extended, None, self.is_prebuilt);
+        if tuner.has_enough() {
+            self.choose_post_calls();
         }
         Ok(())
     }
