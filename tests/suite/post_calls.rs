@@ -26,9 +26,11 @@ fn a_list_rings_one_doorbell_and_a_lone_request_is_copied(rig: &mut Rig) {
 
 on!(the_extended_calls_are_the_default: sim, rxe);
 fn the_extended_calls_are_the_default(rig: &Rig) {
-    // So few batches cannot be timed.
+    // Without a warm-up nothing is timed.
     let record = rig.via("rdma-writebw -s 64 -n 100 --warmup 0 --format json").ok().record();
     assert_eq!(record.text("post_calls"), "extended");
+    let record = rig.via("rdma-readlat -n 100 --warmup 0 --format json").ok().record();
+    assert_eq!((record.text("post_calls"), record.count("samples")), ("extended", 100));
 }
 
 on!(every_shape_of_list_completes_through_the_extended_calls: sim);

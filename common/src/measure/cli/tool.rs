@@ -95,6 +95,6 @@ impl Tool {
     }
 
     pub(super) fn chooses_post_calls(self) -> bool {
-        self.is_bandwidth() && !self.is_atomic()
+        self.op == Op::Read || (self.is_bandwidth() && !self.is_atomic())
     }
 }

@@ -105,7 +105,8 @@ fn run_series(
     let ([qp, ..], [cq], [sends]) = (&*lane.qps, &*lane.cqs, &*sender.accounts) else {
         return Ok(0);
     };
-    let (Ok(request), Some(sends)) = (sender.batches[0].bind(qp, false), sends.lone_ids(rounds))
+    let (Ok(request), Some(sends)) =
+        (sender.batches[0].bind(qp, sender.extended), sends.lone_ids(rounds))
     else {
         return Ok(0);
     };

@@ -233,7 +233,7 @@ impl TestSpec {
 
     /// Whether the prebuilt requests can also go through the extended post calls.
     pub(super) fn allows_extended_calls_with(&self, immediate: bool) -> bool {
-        let is_plain = !self.is_latency && !immediate && !self.verify && !self.op.is_atomic();
+        let is_plain = !self.is_ping_pong() && !immediate && !self.verify && !self.op.is_atomic();
         is_plain && !self.transport.is_addressed() && !self.transport.has_only_extended_calls()
     }
 
