@@ -128,7 +128,10 @@ impl Plan {
             (Some(time), _) => (!time.is_zero()).then_some(Amount::Time(time)),
             (None, Amount::Time(time)) => Some(Amount::Time((time / 10).min(LONGEST_WARMUP))),
             (None, Amount::Count(count)) => {
-                let messages = if self.spec.is_latency { 32 } else { 512 }.min(WARMUP_BYTES / size);
+                // A long run can afford the batches that a sure choice of post calls takes.
+                let usual = (count / 100).clamp(512, 4096) as u32;
+                let messages =
+                    if self.spec.is_latency { 32 } else { usual }.min(WARMUP_BYTES / size);
                 Some(Amount::Count(count.min((messages / self.spec.qps).max(1).into())))
             }
         }
