@@ -29,8 +29,16 @@ fn the_extended_calls_are_the_default(rig: &Rig) {
     // Without a warm-up nothing is timed.
     let record = rig.via("rdma-writebw -s 64 -n 100 --warmup 0 --format json").ok().record();
     assert_eq!(record.text("post_calls"), "extended");
-    let record = rig.via("rdma-readlat -n 100 --warmup 0 --format json").ok().record();
-    assert_eq!((record.text("post_calls"), record.count("samples")), ("extended", 100));
+    let table = rig.via("rdma-readlat -n 100 --warmup 0 --format perftest");
+    table.ok().prints("ibv_wr* API     : ON");
+}
+
+on!(the_calls_do_not_change_once_the_measuring_has_begun: sim);
+fn the_calls_do_not_change_once_the_measuring_has_begun(rig: &mut Rig) {
+    // The sink's extended calls are much the dearer.
+    let line = "rdma-writebw --loopback --no-check -s 64 -n 100000 --warmup 0 --repeat 2";
+    let records = rig.a.profile("sink").run(format!("{line} --format json")).ok().records();
+    assert_eq!([0, 1].map(|at| records[at].text("post_calls")), ["extended"; 2]);
 }
 
 on!(every_shape_of_list_completes_through_the_extended_calls: sim);
