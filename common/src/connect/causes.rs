@@ -11,12 +11,12 @@ use super::path::{Path, Tables};
 use super::port_table::PortTable;
 use crate::failure::Kind;
 use crate::ledger::CHECK_SECURITY_GROUP;
-use crate::verbs::{self, Gid, Link, cm};
+use crate::verbs::{self, Gid, LinkKind, cm};
 use crate::{Failure, os};
 
 /// The two addresses of a connection, as the end that makes it sees them.
 pub(crate) struct Addresses<'a> {
-    pub(crate) link: Link,
+    pub(crate) link: LinkKind,
     pub(crate) gid: &'a Gid,
     pub(crate) from: IpAddr,
     pub(crate) to: IpAddr,
@@ -44,7 +44,7 @@ impl<'a> Addresses<'a> {
         let (Self { from, to, .. }, netdev, host) = (self, self.netdev(), os::hostname());
         let takes_an_address = error.verb.ends_with("to RTR") || error.verb == "ibv_create_ah";
         let resolves =
-            error.verb == "rdma_resolve_addr" || (self.link == Link::Roce && takes_an_address);
+            error.verb == "rdma_resolve_addr" || (self.link == LinkKind::Roce && takes_an_address);
         let route = format!("`ip route get {to} from {from} oif {netdev}`");
         let (meaning, remedy) = match error.errno {
             // Without an IPv4 route through the interface, Linux takes the peer to be on its link.
@@ -78,7 +78,7 @@ impl<'a> Addresses<'a> {
                     ),
                 )
             }
-            libc::EINVAL if self.link == Link::Efa && takes_an_address => (
+            libc::EINVAL if self.link == LinkKind::Efa && takes_an_address => (
                 format!("the adapter refuses the address {to}"),
                 "check that both instances are in one VPC and one Availability Zone".into(),
             ),
@@ -99,14 +99,14 @@ impl<'a> Addresses<'a> {
         let Self { from, to, .. } = self;
         let ping = format!("on {}, try `ping -I {from} {to}`", os::hostname());
         match self.link {
-            Link::InfiniBand => "check that both ports are in one subnet and one partition \
+            LinkKind::InfiniBand => "check that both ports are in one subnet and one partition \
                 (`ibstat`, `ibtracert`, --pkey-index)"
                 .into(),
-            Link::Roce => format!(
+            LinkKind::Roce => format!(
                 "{ping}; check the cable and the VLAN, and that no firewall drops UDP port 4791"
             ),
-            Link::Iwarp => format!("{ping}; check that no firewall drops TCP between them"),
-            Link::Efa => CHECK_SECURITY_GROUP.into(),
+            LinkKind::Iwarp => format!("{ping}; check that no firewall drops TCP between them"),
+            LinkKind::Efa => CHECK_SECURITY_GROUP.into(),
         }
     }
 }
@@ -151,7 +151,7 @@ fn has_only_link_local(table: &PortTable) -> bool {
     };
     table.ports.iter().all(|port| {
         let mut offered = port.addresses.iter().filter(|address| address.allowed);
-        matches!(port.link, Link::Roce | Link::Iwarp)
+        matches!(port.link, LinkKind::Roce | LinkKind::Iwarp)
             && offered.all(|address| is_link_local(address.ip))
     })
 }

@@ -12,7 +12,7 @@ use super::causes::without_rdma_cm;
 use super::path::Path;
 use crate::host::Port;
 use crate::supervise::Activity;
-use crate::verbs::{Gid, Link, cm};
+use crate::verbs::{Gid, LinkKind, cm};
 use crate::{Failure, Result, os};
 
 /// The destination queue pair of every multicast datagram.
@@ -53,7 +53,7 @@ pub(crate) fn join(activity: &Activity, path: &Path, group: Ipv6Addr) -> Result<
 }
 
 pub(crate) fn join_at(port: &Port, gid: &Gid, group: Ipv6Addr) -> Result<Membership> {
-    if port.attributes.link == Link::InfiniBand {
+    if port.attributes.link_kind == LinkKind::InfiniBand {
         let local = port.cm_address().ok_or_else(|| {
             let cause = format!("--mcg on InfiniBand needs an IPoIB address, and {port} has none");
             Failure::could_not_start(cause)

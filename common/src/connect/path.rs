@@ -9,7 +9,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use super::port_table::{AddressEntry, Place, PortEntry, PortTable};
 use crate::control::Side;
 use crate::host::Port;
-use crate::verbs::{Access, Connection, Gid, Link, Retries, Route, SrdLimits};
+use crate::verbs::{Access, Connection, Gid, LinkKind, Retries, Route, SrdLimits};
 use crate::{Failure, Result};
 
 /// RC's retry counts and timers, where they are not to be the usual ones.
@@ -38,7 +38,7 @@ pub(crate) struct PathRequest {
 /// What two ports can do together.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PathLimits {
-    pub(crate) link: Link,
+    pub(crate) link: LinkKind,
     pub(crate) mtu: u32,
     pub(crate) max_message: u32,
     /// Reads and atomics that one may issue and the other serve, either way round.
@@ -162,7 +162,7 @@ impl Path {
 
     /// Of a peer that goes by its LID alone, only the subnet is known.
     pub(crate) fn knows_peer_gid(&self) -> bool {
-        self.limits.link != Link::InfiniBand || self.peer_address.gid.to_bits() as u64 != 0
+        self.limits.link != LinkKind::InfiniBand || self.peer_address.gid.to_bits() as u64 != 0
     }
 
     /// The reads and atomics that each queue pair may have outstanding.
@@ -172,7 +172,7 @@ impl Path {
 
     /// The most that one packet carries. EFA's exceed any MTU that verbs can name.
     pub(crate) fn largest_packet(&self) -> u32 {
-        if self.limits.link == Link::Efa { self.limits.max_message } else { self.mtu }
+        if self.limits.link == LinkKind::Efa { self.limits.max_message } else { self.mtu }
     }
 
     pub(crate) fn route(&self) -> Route {

@@ -9,7 +9,7 @@ use crate::control::Frame;
 use crate::host::{Address, Port};
 use crate::supervise::PeerLink;
 use crate::text::join;
-use crate::verbs::{Gid, GidKind, Link, SrdLimits};
+use crate::verbs::{Gid, GidKind, LinkKind, SrdLimits};
 use crate::{Failure, Result, os};
 
 const MAX_PORTS: usize = 48;
@@ -39,7 +39,7 @@ pub(crate) struct AddressEntry {
 #[derive(Clone, Debug)]
 pub(crate) struct PortEntry {
     pub(crate) name: String,
-    pub(crate) link: Link,
+    pub(crate) link: LinkKind,
     pub(crate) gbps: Option<f64>,
     /// On a bond, the rate of one member.
     pub(crate) member_gbps: Option<f64>,
@@ -115,7 +115,7 @@ impl PortEntry {
         let (attributes, device) = (&port.attributes, &port.device);
         Self {
             name: port.to_string(),
-            link: attributes.link,
+            link: attributes.link_kind,
             gbps: attributes.gbps,
             member_gbps: port.member_gbps(),
             mtu: attributes.mtu,
@@ -162,7 +162,7 @@ impl PortEntry {
             firmware: short("firmware")?,
             max_message: frame.get::<u32>("max-message")?.max(8),
             reads: frame.get("reads")?,
-            srd: (link == Link::Efa).then(|| srd_limits(frame)).transpose()?,
+            srd: (link == LinkKind::Efa).then(|| srd_limits(frame)).transpose()?,
             addresses: Vec::new(),
         })
     }
@@ -255,7 +255,7 @@ impl PortTable {
                     .remedy("name an index from the table, or none, and one that works is chosen")
             }
             // An EFA always has its GID, and never an address for rdma_cm.
-            None if self.ports.first().is_some_and(|port| port.link == Link::Efa) => {
+            None if self.ports.first().is_some_and(|port| port.link == LinkKind::Efa) => {
                 let cause = format!("the {whose}'s {ports} is an EFA, which has no rdma_cm (-R)");
                 Failure::could_not_start(cause).remedy("leave -R out")
             }

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 
 use super::port_table::{AddressEntry, Place, PortEntry, PortTable};
 use crate::host::preference;
-use crate::verbs::Link;
+use crate::verbs::LinkKind;
 
 /// With several pairs of ports to try, one of them must not use up all the time.
 const TRIES_FOR_EACH: usize = 6;
@@ -74,7 +74,7 @@ fn port_rank(own: &PortEntry, peer: &PortEntry, best: (usize, usize)) -> impl Or
     let (one, other) = (&own.addresses[best.0], &peer.addresses[best.1]);
     let mbps = (own.gbps.unwrap_or(0.0).min(peer.gbps.unwrap_or(0.0)) * 1000.0) as u64;
     let on_route = u8::from(one.on_route > 0) + u8::from(other.on_route > 0);
-    let class = if own.link == Link::InfiniBand { 0 } else { class(one) };
+    let class = if own.link == LinkKind::InfiniBand { 0 } else { class(one) };
     let (bits, same_subnet) = common_prefix(one, other);
     let alike = (same_subnet, own.name == peer.name, if same_subnet { 0 } else { bits });
     (Reverse(mbps), Reverse(on_route), class, Reverse(alike))
@@ -123,7 +123,7 @@ mod tests {
         };
         PortEntry {
             name: name.into(),
-            link: Link::Roce,
+            link: LinkKind::Roce,
             gbps: Some(gbps),
             member_gbps: None,
             mtu: 4096,
@@ -149,7 +149,7 @@ mod tests {
         let own = [port("a", 100.0, "fe80::1 v1=10.0.0.1 fd00::1 10.0.0.1 10.9.0.1!")];
         let peer = [port("a", 100.0, "10.0.0.2 fd00::2 fe80::2")];
         assert_eq!(order(&own, &peer), ["10.0.0.1 10.0.0.2", "fd00::1 fd00::2", "fe80::1 fe80::2"]);
-        let infiniband = [PortEntry { link: Link::InfiniBand, ..peer[0].clone() }];
+        let infiniband = [PortEntry { link: LinkKind::InfiniBand, ..peer[0].clone() }];
         assert_eq!(order(&own, &infiniband), [""; 0]);
     }
 

@@ -18,7 +18,7 @@ use crate::control::{Frame, Side};
 use crate::failure::Kind;
 use crate::pattern::Pattern;
 use crate::supervise::Supervisor;
-use crate::verbs::{Access, Domain, Link};
+use crate::verbs::{Access, Domain, LinkKind};
 use crate::{Failure, Result};
 
 const SMALL_MESSAGE: u32 = 16;
@@ -220,7 +220,7 @@ impl PathSearch<'_> {
             let full = match self.exchange(path, &mut side_qp, path.largest_packet(), 2 * WAIT)? {
                 Ok(full) => full.round_trip,
                 // TCP and SRD find their own packet sizes.
-                Err(mut failure) if matches!(path.limits.link, Link::Iwarp | Link::Efa) => {
+                Err(mut failure) if matches!(path.limits.link, LinkKind::Iwarp | LinkKind::Efa) => {
                     let bytes = path.largest_packet();
                     let finding = format!("small messages pass, but not one of {bytes} bytes: ");
                     failure.cause.insert_str(0, &finding);

@@ -12,7 +12,7 @@ use super::sysfs::{entries, read};
 use crate::failure::Kind;
 use crate::os::{self, AbandonableThread};
 use crate::text::{bytes, join};
-use crate::verbs::{self, Access, Domain, Link, Listed, Memory, PortState};
+use crate::verbs::{self, Access, Domain, LinkKind, Listed, Memory, PortState};
 use crate::{Failure, Result};
 
 const MAKE_SOFT_ROCE: &str = "load the adapter's driver, or make a Soft-RoCE device, as root:\n\
@@ -169,7 +169,7 @@ pub(super) fn unknown_device(name: &str, ports: &[Port]) -> Failure {
 }
 
 fn awaits_subnet_manager(port: &Port) -> bool {
-    port.attributes.link == Link::InfiniBand && port.attributes.state != PortState::Down
+    port.attributes.link_kind == LinkKind::InfiniBand && port.attributes.state != PortState::Down
 }
 
 /// Why none of `ports` is active.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::netdev::{self, Bond};
 use super::sysfs::{entries, read};
 use crate::os;
-use crate::verbs::{self, Device, Gid, GidKind, Link, PortAttributes, Route};
+use crate::verbs::{self, Device, Gid, GidKind, LinkKind, PortAttributes, Route};
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -55,8 +55,8 @@ impl Port {
             let mut port = Self { device: device.clone(), number, attributes, gids: Vec::new() };
             for (_, gid) in gids.iter().filter(|(owner, _)| *owner == number) {
                 let mut gid = Gid { netdev: port.netdev_of(gid), ..gid.clone() };
-                gid.is_foreign =
-                    port.attributes.link == Link::Roce && !netdev::is_here(&gid, &addresses);
+                gid.is_foreign = port.attributes.link_kind == LinkKind::Roce
+                    && !netdev::is_here(&gid, &addresses);
                 port.gids.push(gid);
             }
             // Verbs give one member's speed for a bond, and some drivers 100 for any above 40.
@@ -72,7 +72,7 @@ impl Port {
     }
 
     fn netdev_of(&self, gid: &Gid) -> Option<String> {
-        if self.attributes.link == Link::InfiniBand {
+        if self.attributes.link_kind == LinkKind::InfiniBand {
             return None;
         }
         read(&self.folder().join(format!("gid_attrs/ndevs/{}", gid.index)))
@@ -100,7 +100,7 @@ impl Port {
     }
 
     fn visible_ethernet(&self) -> Option<String> {
-        self.visible_netdev().filter(|_| self.attributes.link != Link::InfiniBand)
+        self.visible_netdev().filter(|_| self.attributes.link_kind != LinkKind::InfiniBand)
     }
 
     pub(super) fn bond(&self) -> Option<Bond> {
@@ -155,12 +155,12 @@ impl Port {
     /// The port's addresses, best first. Under rdma_cm only those with an IP address count.
     pub(crate) fn addresses(&self, rdma_cm: bool) -> Vec<Address> {
         let mut found = Vec::new();
-        let link = self.attributes.link;
+        let link = self.attributes.link_kind;
         for gid in &self.gids {
             let address = |socket| Address { gid: gid.clone(), socket };
-            if !rdma_cm && link != Link::Iwarp {
+            if !rdma_cm && link != LinkKind::Iwarp {
                 found.push(address(None));
-            } else if link == Link::Roce {
+            } else if link == LinkKind::Roce {
                 found.push(address(Some(match gid.ip() {
                     IpAddr::V4(v4) => (v4, 0).into(),
                     IpAddr::V6(v6) => SocketAddrV6::new(v6, 0, 0, gid.ifindex).into(),

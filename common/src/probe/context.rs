@@ -15,7 +15,7 @@ use crate::connect::pairing::{self, Bond};
 use crate::connect::{Addresses, create};
 use crate::host::{self, Port, diagnose};
 use crate::verbs::{self, Access, AddressHandle, AsyncEvent, Channel, Connection, Cq, Domain, Gid};
-use crate::verbs::{ExtendedCq, Link, Memory, MemoryKind, Qp, QpSpec, Retries, Route, Srq};
+use crate::verbs::{ExtendedCq, LinkKind, Memory, MemoryKind, Qp, QpSpec, Retries, Route, Srq};
 use crate::{Failure, Result, os};
 
 const LONGEST_OVERDUE_WAIT: Duration = Duration::from_secs(2);
@@ -102,7 +102,7 @@ impl ProbeContext {
     }
 
     pub fn is_iwarp(&self) -> bool {
-        self.port.attributes.link == Link::Iwarp
+        self.port.attributes.link_kind == LinkKind::Iwarp
     }
 
     /// Whether the device has SRD in the place of RC.
@@ -197,7 +197,8 @@ impl ProbeContext {
         bonds.map_err(|error| {
             let gids = [self.gid.ip(), self.far().gid.ip()];
             let [from, to] = addresses.map_or(gids, |both| both.map(|address| address.ip()));
-            Addresses { link: self.port.attributes.link, gid: &self.gid, from, to }.explain(error)
+            Addresses { link: self.port.attributes.link_kind, gid: &self.gid, from, to }
+                .explain(error)
         })
     }
 

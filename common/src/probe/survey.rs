@@ -51,8 +51,10 @@ fn find(devices: &[String], peer: Option<String>, gid_index: Option<u32>) -> Res
     let mut ports = host::active_ports(devices)?;
     let peer = peer.map(|name| peer_port(&name)).transpose()?;
     if let (Some(peer), []) = (&peer, devices) {
-        let link = peer.attributes.link;
-        ports.retain(|port| port.attributes.link == link && port.to_string() != peer.to_string());
+        let link = peer.attributes.link_kind;
+        ports.retain(|port| {
+            port.attributes.link_kind == link && port.to_string() != peer.to_string()
+        });
         if ports.is_empty() {
             let cause = format!("--peer-dev {peer}: there is no other active {link} port");
             return Err(Failure::could_not_start(cause).remedy("leave out --peer-dev"));
@@ -72,7 +74,7 @@ fn peer_port(name: &str) -> Result<Port> {
 
 /// The name and the GIDs of a peer that `port` could reach.
 fn peer_of(port: &Port, peer: &Port) -> Result<(String, Vec<Gid>)> {
-    let (link, peer_link) = (port.attributes.link, peer.attributes.link);
+    let (link, peer_link) = (port.attributes.link_kind, peer.attributes.link_kind);
     if link != peer_link {
         let cause = format!("--peer-dev {peer} is {peer_link}, but {port} is {link}");
         return Err(Failure::could_not_start(cause).remedy("name two ports of one kind"));
@@ -100,7 +102,7 @@ impl Target {
             .with("firmware", port.device.firmware.as_str());
         let description = format!(
             "{port}: {}, driver {}, firmware {}, MTU {}",
-            port.attributes.link,
+            port.attributes.link_kind,
             port.driver().unwrap_or_else(|| "-".into()),
             columns.get("firmware"),
             port.attributes.mtu,

@@ -70,7 +70,7 @@ pub(crate) use marker::{CallMarker, LoopCall};
 pub use memory::{Access, Memory, Remote, Span};
 pub(crate) use memory::{GpuRefusal, MMAP, MemoryKind};
 pub use on_demand::BufferUse;
-pub use port::{Gid, GidKind, Link, PortAttributes, PortState};
+pub use port::{Gid, GidKind, Link, LinkKind, PortAttributes, PortState};
 pub use probe_pages::Pages;
 pub use probe_queues::Part;
 pub use probe_regions::{AccessFlags, Region, RegionChange};

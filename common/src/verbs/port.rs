@@ -32,13 +32,23 @@ pub enum PortState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
+pub enum LinkKind {
     InfiniBand,
     Roce,
     Iwarp,
     /// AWS's Elastic Fabric Adapter.
     Efa,
 }
+
+/// [`LinkKind`] for programs that were written before EFA, which it calls InfiniBand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    InfiniBand,
+    Roce,
+    Iwarp,
+}
+
+crate::text::names!(Link { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp" });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GidKind {
@@ -51,7 +61,7 @@ pub enum GidKind {
 }
 
 crate::text::names!(PortState { Down = "down", Init = "init", Armed = "armed", Active = "active" });
-crate::text::names!(Link { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp", Efa = "efa" });
+crate::text::names!(LinkKind { InfiniBand = "infiniband", Roce = "roce", Iwarp = "iwarp", Efa = "efa" });
 crate::text::names!(GidKind {
     InfiniBand = "ib",
     RoceV1 = "roce-v1",
@@ -64,6 +74,7 @@ crate::text::names!(GidKind {
 #[non_exhaustive]
 pub struct PortAttributes {
     pub state: PortState,
+    pub link_kind: LinkKind,
     pub link: Link,
     /// The data rate, after line coding.
     pub gbps: Option<f64>,
@@ -120,7 +131,7 @@ pub(super) fn mtu_code(bytes: u32) -> u32 {
     bytes.clamp(256, 4096).ilog2() - 7
 }
 
-fn data_rate(link: Link, width: u8, speed: u32) -> Option<f64> {
+fn data_rate(link: LinkKind, width: u8, speed: u32) -> Option<f64> {
     let lanes = match width {
         1 => 1.0,
         2 => 4.0,
@@ -130,14 +141,14 @@ fn data_rate(link: Link, width: u8, speed: u32) -> Option<f64> {
         _ => return None,
     };
     // On Ethernet the codes only approximate a speed that is already a data rate.
-    let coding = |share| if link == Link::InfiniBand { share } else { 1.0 };
+    let coding = |share| if link == LinkKind::InfiniBand { share } else { 1.0 };
     let lane = match speed {
         1 => 2.5 * coding(0.8),
         2 => 5.0 * coding(0.8),
         4 => 10.0 * coding(0.8),
         8 => 10.0,
         // FDR signals at 14.0625, of which 64 bits in 66 are data.
-        16 if link == Link::InfiniBand => 13.64,
+        16 if link == LinkKind::InfiniBand => 13.64,
         16 => 14.0,
         32 => 25.0,
         64 => 50.0,
@@ -162,10 +173,10 @@ impl Device {
         // SAFETY: both views are plain integers, and every byte is initialised.
         let (found, speed_ex) = unsafe { (wide.known, wide.words[ACTIVE_SPEED_EX_WORD]) };
         let link = match found.link_layer {
-            _ if self.iwarp => Link::Iwarp,
-            _ if self.is_efa() => Link::Efa,
-            LINK_LAYER_ETHERNET => Link::Roce,
-            _ => Link::InfiniBand,
+            _ if self.iwarp => LinkKind::Iwarp,
+            _ if self.is_efa() => LinkKind::Efa,
+            LINK_LAYER_ETHERNET => LinkKind::Roce,
+            _ => LinkKind::InfiniBand,
         };
         let speed = if speed_ex != 0 { speed_ex } else { found.active_speed.into() };
         Ok(PortAttributes {
@@ -175,13 +186,19 @@ impl Device {
                 ibv_port_state::IBV_PORT_ACTIVE => PortState::Active,
                 _ => PortState::Down,
             },
-            link,
+            link_kind: link,
+            link: match link {
+                LinkKind::InfiniBand | LinkKind::Efa => Link::InfiniBand,
+                LinkKind::Roce => Link::Roce,
+                LinkKind::Iwarp => Link::Iwarp,
+            },
             gbps: data_rate(link, found.active_width, speed),
             mtu: mtu_bytes(found.active_mtu),
             max_mtu: mtu_bytes(found.max_mtu),
             lid: found.lid,
             max_message: found.max_msg_sz,
-            needs_grh: matches!(link, Link::Roce | Link::Efa) || found.flags & GRH_REQUIRED != 0,
+            needs_grh: matches!(link, LinkKind::Roce | LinkKind::Efa)
+                || found.flags & GRH_REQUIRED != 0,
             pkeys: found.pkey_tbl_len,
             gid_slots: found.gid_tbl_len.clamp(0, 1 << 16) as usize,
         })
@@ -226,10 +243,10 @@ mod tests {
 
     #[test]
     fn rates_allow_for_line_coding_and_two_lane_links() {
-        assert_eq!(data_rate(Link::InfiniBand, 2, 4), Some(32.0));
-        assert_eq!(data_rate(Link::Roce, 2, 4), Some(40.0));
-        assert_eq!(data_rate(Link::InfiniBand, 16, 64), Some(100.0));
-        assert_eq!(data_rate(Link::InfiniBand, 2, 256), Some(800.0));
-        assert_eq!(data_rate(Link::InfiniBand, 2, 512), None);
+        assert_eq!(data_rate(LinkKind::InfiniBand, 2, 4), Some(32.0));
+        assert_eq!(data_rate(LinkKind::Roce, 2, 4), Some(40.0));
+        assert_eq!(data_rate(LinkKind::InfiniBand, 16, 64), Some(100.0));
+        assert_eq!(data_rate(LinkKind::InfiniBand, 2, 256), Some(800.0));
+        assert_eq!(data_rate(LinkKind::InfiniBand, 2, 512), None);
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use common::host::{self, Port, diagnose};
 use common::record::Verdict::{self, Fail, Note, Pass, Skip};
 use common::record::{Column, Record, Value};
-use common::verbs::{Access, Domain, Link, Memory, PortState};
+use common::verbs::{Access, Domain, LinkKind, Memory, PortState};
 use common::{Failure, Result, Status, os, text};
 
 use crate::list::{DEVICE, HOST};
@@ -167,16 +167,16 @@ fn state(port: &Port) -> Answer {
 
 fn gid(port: &Port) -> Answer {
     let link_local = |ip| matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local());
-    match (port.attributes.link, port.best_gid(), port.cm_address()) {
-        (Link::Iwarp, _, Some(socket)) => (Pass, format!("reached at {}", socket.ip())),
-        (Link::Iwarp, ..) | (_, None, _) => fail(diagnose::no_gid(port)),
+    match (port.attributes.link_kind, port.best_gid(), port.cm_address()) {
+        (LinkKind::Iwarp, _, Some(socket)) => (Pass, format!("reached at {}", socket.ip())),
+        (LinkKind::Iwarp, ..) | (_, None, _) => fail(diagnose::no_gid(port)),
         (_, Some(gid), _) if gid.is_foreign => {
             (Note, format!("only GIDs of other network namespaces, such as {gid}"))
         }
-        (Link::Roce, Some(gid), _) if link_local(gid.ip()) => {
+        (LinkKind::Roce, Some(gid), _) if link_local(gid.ip()) => {
             (Note, format!("only {gid}, which no router forwards; give the netdev an IP address"))
         }
-        (Link::Efa, Some(gid), _) => {
+        (LinkKind::Efa, Some(gid), _) => {
             (Pass, format!("{gid}; the security group cannot be seen from here"))
         }
         (_, Some(gid), _) => (Pass, gid.to_string()),
@@ -186,16 +186,18 @@ fn gid(port: &Port) -> Answer {
 fn mtu(port: &Port) -> Answer {
     let (mtu, most) = (port.attributes.mtu, port.attributes.max_mtu);
     let short = format!("the port's MTU is {mtu}, and could be {most}");
-    match (port.attributes.link, port.limiting_netdev()) {
+    match (port.attributes.link_kind, port.limiting_netdev()) {
         _ if port.attributes.state != PortState::Active => (Skip, "the port is not active".into()),
-        (Link::Iwarp, _) => (Skip, "iWARP leaves the packet size to TCP".into()),
-        (Link::Efa, _) => (Skip, "EFA sets its own packet size".into()),
-        (Link::InfiniBand, _) if mtu < most => (Note, format!("{short}; see the switch's setting")),
-        (Link::InfiniBand, _) => (Pass, format!("the port's MTU is {mtu}")),
-        (Link::Roce, None) => {
+        (LinkKind::Iwarp, _) => (Skip, "iWARP leaves the packet size to TCP".into()),
+        (LinkKind::Efa, _) => (Skip, "EFA sets its own packet size".into()),
+        (LinkKind::InfiniBand, _) if mtu < most => {
+            (Note, format!("{short}; see the switch's setting"))
+        }
+        (LinkKind::InfiniBand, _) => (Pass, format!("the port's MTU is {mtu}")),
+        (LinkKind::Roce, None) => {
             (Skip, format!("the port's MTU is {mtu}; the netdev that sets it is not visible here"))
         }
-        (Link::Roce, Some((netdev, frame))) => {
+        (LinkKind::Roce, Some((netdev, frame))) => {
             let raise = |mtu| format!("ip link set {netdev} mtu {}", mtu + ROCE_HEADROOM);
             let has = format!("{netdev} has MTU {frame}");
             if frame < mtu + ROCE_HEADERS {

@@ -2,7 +2,7 @@
 
 use common::host::{Port, gpu};
 use common::record::{Column, Record, Value};
-use common::verbs::{Gid, Link, PortState};
+use common::verbs::{Gid, LinkKind, PortState};
 use common::{Result, os};
 
 pub(crate) const DEVICE: Column = Column::text("device", 0, "the device and its port");
@@ -65,14 +65,14 @@ pub(crate) fn port(port: &Port) -> Record {
     let rate = |gbps: f64| if gbps.fract() == 0.0 { Value::from(gbps as u64) } else { gbps.into() };
     of(port)
         .with("state", Value::text(attributes.state))
-        .with("link", Value::text(attributes.link))
+        .with("link", Value::text(attributes.link_kind))
         .with("gbps", attributes.gbps.filter(|_| attributes.state != PortState::Down).map(rate))
         .with("mtu", attributes.mtu)
         .with("netdev", port.netdev())
         .with("gid_index", gid.map(|gid| gid.index))
         .with("address", gid.and_then(|gid| address(port, gid)))
         .with("numa", port.numa_node())
-        .with("lid", (attributes.link == Link::InfiniBand).then_some(attributes.lid))
+        .with("lid", (attributes.link_kind == LinkKind::InfiniBand).then_some(attributes.lid))
         .with("max_mtu", attributes.max_mtu)
         .with("netdev_mtu", port.netdev_mtu())
         .with("driver", port.driver())
@@ -112,8 +112,8 @@ fn of(port: &Port) -> Record {
 
 /// An iWARP port's GID is only its MAC address; peers reach it by its interface's IP address.
 fn address(port: &Port, gid: &Gid) -> Option<Value> {
-    match port.attributes.link {
-        Link::Iwarp => port.cm_address().map(|socket| Value::text(socket.ip())),
+    match port.attributes.link_kind {
+        LinkKind::Iwarp => port.cm_address().map(|socket| Value::text(socket.ip())),
         _ => Some(Value::text(gid.ip())),
     }
 }

@@ -15,7 +15,7 @@ use crate::host::preference;
 use crate::measure::session::Settings;
 use crate::measure::spec::{Direction, GpuRequest, Length, Sizes, TestSpec};
 use crate::supervise::Supervisor;
-use crate::verbs::{GidKind, Link};
+use crate::verbs::{GidKind, LinkKind};
 use crate::{Failure, Result};
 
 /// The version, in hundredths, that sends its parameters.
@@ -67,7 +67,7 @@ pub(super) fn open(
         "the peer is perftest {version}, which is not told the test; this end runs {}",
         summary(&spec)
     ));
-    if port.link == Link::Efa {
+    if port.link == LinkKind::Efa {
         supervisor.activity.add_note("on EFA perftest needs both -c and -x 0");
     }
     let (page, mtu, first_key) = supervisor.activity.allowing(pauses::preparing(&spec), || {
@@ -83,12 +83,12 @@ pub(super) fn open(
         supervisor
             .warn("--tclass has no effect: on InfiniBand perftest sends the class only with -x");
     }
-    if !goes_by_gid && (port.link != Link::InfiniBand || choice.gid_index.is_some()) {
+    if !goes_by_gid && (port.link != LinkKind::InfiniBand || choice.gid_index.is_some()) {
         return Err(Failure::could_not_start(
             "this end needs a GID, and the peer goes by LID alone",
         )
         .remedy(match port.link {
-            Link::Efa => "give perftest -x 0, which it needs on EFA",
+            LinkKind::Efa => "give perftest -x 0, which it needs on EFA",
             _ => "use one kind of link, and on InfiniBand give both ends -x, or neither",
         }));
     }
@@ -126,10 +126,10 @@ fn choose_port(table: &PortTable) -> Result<usize> {
     }
     let merit = |port: &PortEntry| {
         let allowed = port.addresses.iter().filter(|address| address.allowed);
-        Reverse((allowed.map(|address| address.on_route > 0).max(), port.link != Link::Iwarp))
+        Reverse((allowed.map(|address| address.on_route > 0).max(), port.link != LinkKind::Iwarp))
     };
     let place = (0..table.ports.len()).min_by_key(|&place| merit(&table.ports[place])).unwrap_or(0);
-    if table.ports[place].link == Link::Iwarp {
+    if table.ports[place].link == LinkKind::Iwarp {
         return Err(Failure::could_not_start(
             "iWARP needs rdma_cm (-R), which cannot work with a perftest at the peer",
         )

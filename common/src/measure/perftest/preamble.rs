@@ -6,7 +6,7 @@ use crate::control::Side;
 use crate::measure::report::{Measurement, RunContext};
 use crate::measure::spec::{Plan, PostCalls};
 use crate::text::join;
-use crate::verbs::{Link, Op};
+use crate::verbs::{LinkKind, Op};
 
 pub(super) const RULE: &str =
     "---------------------------------------------------------------------------------------\n";
@@ -31,10 +31,10 @@ pub(super) fn settings(measurement: &Measurement<'_>) -> Vec<(&'static str, &'st
     let word = |word: &str| Some(word.to_owned());
     let switch = |on| word(if on { "ON" } else { "OFF" });
     let (transport_type, link_type) = match path.limits.link {
-        Link::InfiniBand => ("IB", "IB"),
-        Link::Roce => ("IB", "Ethernet"),
-        Link::Iwarp => ("IW", "Ethernet"),
-        Link::Efa => ("Unknown", "IB"),
+        LinkKind::InfiniBand => ("IB", "IB"),
+        LinkKind::Roce => ("IB", "Ethernet"),
+        LinkKind::Iwarp => ("IW", "Ethernet"),
+        LinkKind::Efa => ("Unknown", "IB"),
     };
     // Of a ping-pong, perftest shows the client as the sender and the server as the receiver.
     let sends = plan.sends() && !(plan.spec.is_latency && path.side == Side::Server);

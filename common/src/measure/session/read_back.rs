@@ -10,7 +10,7 @@ use crate::measure::engine::Lane;
 use crate::measure::report::InForce;
 use crate::measure::spec::Plan;
 use crate::supervise::Supervisor;
-use crate::verbs::{Link, Transport};
+use crate::verbs::{LinkKind, Transport};
 
 /// The two lowest bits of the traffic class are ECN's, which a driver may set itself.
 const ECN_BITS: u32 = 2;
@@ -24,7 +24,7 @@ pub(super) fn read_back(
     let pairs = lanes.iter().flat_map(|lane| lane.qps.iter().zip(&lane.peer.qps));
     let qp_numbers = pairs.map(|(qp, &peer)| (qp.number(), peer)).collect();
     // TCP and SRD choose their own packets.
-    if path.limits.link == Link::Iwarp || plan.spec.transport == Transport::Srd {
+    if path.limits.link == LinkKind::Iwarp || plan.spec.transport == Transport::Srd {
         return Ok(InForce { qp_numbers, ..InForce::default() });
     }
     // Such a message's path is in its address handle, which cannot be queried.

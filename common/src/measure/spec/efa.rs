@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::test::{PostCalls, TestSpec};
 use crate::connect::RetryRequest;
-use crate::verbs::{Link, Op, SrdLimits, Transport};
+use crate::verbs::{LinkKind, Op, SrdLimits, Transport};
 use crate::{Failure, Result};
 
 fn refuse<T>(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Result<T> {
@@ -13,8 +13,8 @@ fn refuse<T>(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> R
 
 impl TestSpec {
     /// The test as it runs on `link`: with that link's transport, unless one was named.
-    pub(crate) fn on_link(self: &Arc<Self>, link: Link) -> Result<Arc<Self>> {
-        if link != Link::Efa {
+    pub(crate) fn on_link(self: &Arc<Self>, link: LinkKind) -> Result<Arc<Self>> {
+        if link != LinkKind::Efa {
             if self.transport == Transport::Srd {
                 let cause = format!("--connection SRD needs an EFA, and this link is {link}");
                 return refuse(cause, "leave -c out, or choose an EFA with -d and --peer-dev");

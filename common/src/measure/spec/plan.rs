@@ -13,7 +13,7 @@ use super::sizing::stride;
 use super::test::{Length, TestSpec};
 use crate::connect::PathLimits;
 use crate::control::Side;
-use crate::verbs::{Access, Link, Op, Transport};
+use crate::verbs::{Access, LinkKind, Op, Transport};
 use crate::{Failure, Result};
 
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -47,7 +47,7 @@ pub(crate) struct Plan {
     pub(crate) immediate: bool,
     /// Whether a sender waits to hear that its receiver has room.
     pub(crate) credits: bool,
-    link: Link,
+    link: LinkKind,
 }
 
 fn require(holds: bool, cause: String, remedy: impl std::fmt::Display) -> Result<()> {
@@ -71,7 +71,7 @@ impl Plan {
         let immediate =
             if peer.echoes_numbers { spec.wants_immediate() } else { spec.asks_for_immediate };
         let mut credits = spec.always_needs_credits();
-        if limits.link == Link::Iwarp {
+        if limits.link == LinkKind::Iwarp {
             check_for_iwarp(spec, immediate)?;
             // A SEND that finds no receive ends the connection. A ping-pong never outruns its
             // receiver.
@@ -250,7 +250,7 @@ impl Plan {
     }
 
     pub(crate) fn reliable_transport(&self) -> Transport {
-        if self.link == Link::Efa { Transport::Srd } else { Transport::Rc }
+        if self.link == LinkKind::Efa { Transport::Srd } else { Transport::Rc }
     }
 
     /// Whether a queue pair limits the test's outstanding messages, apart from its depth.
@@ -267,7 +267,7 @@ impl Plan {
         match self.spec.op {
             Op::Send | Op::Write => Access::SOURCE,
             // On iWARP the answer to a READ comes as a WRITE into that buffer.
-            Op::Read if self.link == Link::Iwarp => Access::REMOTE_WRITE,
+            Op::Read if self.link == LinkKind::Iwarp => Access::REMOTE_WRITE,
             Op::Read | Op::FetchAdd | Op::CompareSwap => Access::LOCAL_WRITE,
         }
     }
@@ -339,8 +339,13 @@ fn check_for_iwarp(spec: &TestSpec, immediate: bool) -> Result<()> {
 impl Plan {
     /// The plan on a RoCE path with an MTU of 4096.
     pub(crate) fn on_roce(spec: TestSpec, side: Side, peer: PeerAbilities) -> Result<Self> {
-        let limits =
-            PathLimits { link: Link::Roce, mtu: 4096, max_message: 1 << 30, reads: 16, srd: None };
+        let limits = PathLimits {
+            link: LinkKind::Roce,
+            mtu: 4096,
+            max_message: 1 << 30,
+            reads: 16,
+            srd: None,
+        };
         Self::new(&spec.checked()?, side, peer, &limits)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use common::probe::{Finding, ProbeContext, Probed, SETTLE};
 use common::require;
 use common::verbs::Transport::{Rc, Ud};
-use common::verbs::{Attribute, Link, Part};
+use common::verbs::{Attribute, LinkKind, Part};
 
 use crate::end::End;
 use crate::message::Message;
@@ -69,7 +69,8 @@ pub(super) fn attach(context: &ProbeContext) -> Probed {
         "only UD attached, one detach undid it, and an attached queue pair was not destroyed";
     in_modes(context, classic(&[Ud]), claim, |plan, sweep| {
         needs_multicast(&plan)?;
-        let lid = if context.port.attributes.link == Link::InfiniBand { SOME_LID } else { 0 };
+        let lid =
+            if context.port.attributes.link_kind == LinkKind::InfiniBand { SOME_LID } else { 0 };
         let [group, other] = two_groups(context);
         let member = Member { end: ready(&plan, NEAR)?, group, lid };
         let qp = &member.end.qp;

@@ -10,7 +10,7 @@ use crate::measure::engine::{Lane, PeerLane};
 use crate::measure::session::protocol::Agreement;
 use crate::measure::spec::{Multicast, stride};
 use crate::supervise::{PeerLink, Supervisor};
-use crate::verbs::{Access, AddressHandle, Link, Remote, Route};
+use crate::verbs::{Access, AddressHandle, LinkKind, Remote, Route};
 use crate::{Failure, Result};
 
 pub(super) fn connect(
@@ -83,7 +83,7 @@ fn join_groups(
     if plan.sends() {
         let (group, mut lid) = (group_of(plan.side), 0);
         // On Ethernet anyone may send to a group. On InfiniBand only a member knows its LID.
-        if path.limits.link == Link::InfiniBand {
+        if path.limits.link == LinkKind::InfiniBand {
             let membership = multicast::join(activity, path, group)?;
             lid = membership.lid();
             lane.memberships.push(membership);
