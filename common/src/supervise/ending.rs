@@ -98,10 +98,13 @@ fn with_own_evidence(watchdog: &mut Watchdog, mut failure: Failure, stalled: boo
     let Description { facts, remedy } = threads.unwrap_or_default();
     failure.evidence.extend(facts);
     watchdog.own_remedy = remedy;
-    if watchdog.longest_turn > supervisor.activity.timeout() {
+    // The peer counts the silence from the last heartbeat, so a shorter pause can be its cause.
+    if watchdog.longest_turn > supervisor.activity.timeout() / 2 {
         let pause = watchdog.longest_turn.as_secs_f64();
         let fact = format!("this process was suspended, or kept off the CPU, for {pause:.1}s");
         failure.evidence.push(fact);
+    }
+    if watchdog.longest_turn > supervisor.activity.timeout() {
         watchdog.own_remedy = Some("let the process run without a stop, or raise --timeout".into());
     }
     failure.evidence.extend(supervisor.activity.notes());
