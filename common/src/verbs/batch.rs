@@ -12,7 +12,7 @@ use rdma_sys::*;
 
 use super::address::AddressHandle;
 use super::call::Error;
-use super::extended_list::{self, PostLists, Request};
+use super::extended_list::{self, Posters, Request};
 use super::memory::{Memory, Remote};
 use super::qp::{PostFn, Qp, Srq};
 use super::work::Work;
@@ -56,7 +56,7 @@ pub(crate) struct SendBatch {
     requests: Pinned<Request>,
     list_len: usize,
     /// How the `ibv_wr_*` calls post these lists, if they can.
-    post_extended: Option<PostLists>,
+    post_extended: Option<Posters>,
     memory: Arc<Memory>,
     handle: Option<AddressHandle>,
 }
@@ -198,7 +198,7 @@ impl SendBatch {
 #[derive(Clone, Copy)]
 enum Calls {
     Classic(PostFn, *mut ibv_qp),
-    Extended(PostLists, *mut ibv_qp_ex),
+    Extended(Posters, *mut ibv_qp_ex),
 }
 
 /// A batch and its queue pair, with all that posting needs already looked up and checked.
@@ -218,7 +218,7 @@ impl BoundBatch<'_> {
         unsafe { (*self.last).work.wr_id = last_id };
         let code = match self.calls {
             // SAFETY: the batch and the queue pair are borrowed, and the function was chosen for them.
-            Calls::Extended(post, qp) => unsafe { post(qp, self.first, self.last) },
+            Calls::Extended(post, qp) => unsafe { (post.lists)(qp, self.first, self.last) },
             Calls::Classic(post, qp) => {
                 let mut list = self.first;
                 loop {
@@ -239,10 +239,12 @@ impl BoundBatch<'_> {
     pub(crate) fn post_lone(&mut self, id: u64) -> Result<(), Error> {
         // SAFETY: the batch and the queue pair are borrowed, and `first` begins a list.
         let code = unsafe {
-            (*self.first).work.wr_id = id;
             match self.calls {
-                Calls::Classic(post, qp) => post_classic(post, qp, self.first),
-                Calls::Extended(post, qp) => post(qp, self.first, self.first),
+                Calls::Classic(post, qp) => {
+                    (*self.first).work.wr_id = id;
+                    post_classic(post, qp, self.first)
+                }
+                Calls::Extended(post, qp) => (post.lone)(qp, self.first, id),
             }
         };
         if code == 0 { Ok(()) } else { Err(refused(POST_SEND, code)) }

@@ -2,14 +2,20 @@
 //!
 //! These calls cost a provider less than `ibv_post_send`, since each does one known thing. That
 //! lead is lost if the caller decides anew for each request which of them to make. So a batch
-//! chooses one function here when it is built, and that function only calls.
+//! chooses its functions here when it is built, and those functions only call.
 
 use rdma_sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND};
 use rdma_sys::*;
 
-/// Posts the lists from the one that begins with the first request to the one that ends with the
-/// second. It stops at a refusal, and gives its code.
-pub(super) type PostLists = unsafe fn(*mut ibv_qp_ex, *const Request, *const Request) -> i32;
+/// The functions that post one kind of request. Each stops at a refusal, and gives its code.
+#[derive(Clone, Copy)]
+pub(super) struct Posters {
+    /// Posts the lists from the one that begins with the first request to the one that ends with
+    /// the second.
+    pub(super) lists: unsafe fn(*mut ibv_qp_ex, *const Request, *const Request) -> i32,
+    /// Posts one request, with the given id.
+    pub(super) lone: unsafe fn(*mut ibv_qp_ex, *const Request, u64) -> i32,
+}
 
 /// A request with its one span beside it, so that no pointer need be followed to find it.
 #[repr(C)]
@@ -18,11 +24,16 @@ pub(super) struct Request {
     pub(super) span: ibv_sge,
 }
 
-/// The function for lists of requests that are all like `first`, if there is one. If `has_inner_ids`,
-/// a request other than a list's last may be signalled.
-pub(super) fn choose(first: &ibv_send_wr, has_inner_ids: bool) -> Option<PostLists> {
-    fn either<const OPCODE: u32, const INLINE: bool>(has_inner_ids: bool) -> PostLists {
-        if has_inner_ids { post::<OPCODE, INLINE, true> } else { post::<OPCODE, INLINE, false> }
+/// The functions for requests that are all like `first`, if there are any. If `has_inner_ids`, a
+/// request other than a list's last may be signalled.
+pub(super) fn choose(first: &ibv_send_wr, has_inner_ids: bool) -> Option<Posters> {
+    fn either<const OPCODE: u32, const INLINE: bool>(has_inner_ids: bool) -> Posters {
+        let lists = if has_inner_ids {
+            post::<OPCODE, INLINE, true>
+        } else {
+            post::<OPCODE, INLINE, false>
+        };
+        Posters { lists, lone: post_lone::<OPCODE, INLINE> }
     }
     let is_inline = first.send_flags & ibv_send_flags::IBV_SEND_INLINE.0 != 0;
     Some(match (first.opcode, is_inline) {
@@ -72,6 +83,22 @@ unsafe fn post<const OPCODE: u32, const INLINE: bool, const INNER_IDS: bool>(
                 return 0;
             }
         }
+    }
+}
+
+/// # Safety
+/// `qp` must have this operation.
+unsafe fn post_lone<const OPCODE: u32, const INLINE: bool>(
+    qp: *mut ibv_qp_ex,
+    request: *const Request,
+    id: u64,
+) -> i32 {
+    // SAFETY: as in `post`.
+    unsafe {
+        (*qp).wr_start.unwrap_unchecked()(qp);
+        ((*qp).wr_id, (*qp).wr_flags) = (id, (*request).work.send_flags);
+        build::<OPCODE, INLINE>(qp, request);
+        (*qp).wr_complete.unwrap_unchecked()(qp)
     }
 }
 
