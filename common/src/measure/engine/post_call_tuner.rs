@@ -2,24 +2,34 @@
 //!
 //! The extended calls are the default, since adapters' providers do less work in them. Timing cannot
 //! show that lead of a tenth or so: a batch's time also holds its doorbell and its cache misses. It
-//! can show a provider for which the calls themselves are most of the cost. So the first batches are
-//! timed in pairs, one with each kind of call, and the classic calls must win most of them by far.
+//! can show a provider for which the calls themselves are most of the cost. So batches are timed
+//! in pairs, one with each kind of call, and the classic calls must win most of them by far. Only
+//! the last pairs count, since the first find the requests and the queues out of the caches.
 //!
 //! Only a warm-up is timed. A record says which calls were used, so they never change within it.
 
-const PAIRS: u32 = 8;
+const MOST_PAIRS: u32 = 1024;
+const DECIDING_PAIRS: u32 = u8::BITS;
 /// A short warm-up still decides, if it has this many.
 const FEWEST_PAIRS: u32 = 3;
 
-#[derive(Default)]
 pub(super) struct PostCallTuner {
+    most_pairs: u32,
     /// The first half of a pair.
     first_ns: Option<u64>,
     pairs: u32,
-    classic_wins: u32,
+    /// A bit for each of the deciding pairs.
+    classic_wins: u8,
 }
 
 impl PostCallTuner {
+    /// A latency test has few requests to bring into the caches, and needs the rest of its short
+    /// warm-up for the loop that it will measure with.
+    pub(super) fn new(is_latency: bool) -> Self {
+        let most_pairs = if is_latency { DECIDING_PAIRS } else { MOST_PAIRS };
+        Self { most_pairs, first_ns: None, pairs: 0, classic_wins: 0 }
+    }
+
     /// Each kind goes first in every other pair, since the second finds the caches warmer.
     pub(super) fn extended_is_next(&self) -> bool {
         self.first_ns.is_some() == (self.pairs % 2 == 0)
@@ -34,15 +44,16 @@ impl PostCallTuner {
         };
         let (classic_ns, extended_ns) = if was_extended { (first_ns, ns) } else { (ns, first_ns) };
         self.pairs += 1;
-        self.classic_wins += u32::from(3 * classic_ns < 2 * extended_ns);
+        self.classic_wins = self.classic_wins << 1 | u8::from(3 * classic_ns < 2 * extended_ns);
     }
 
     pub(super) fn has_enough(&self) -> bool {
-        self.pairs >= PAIRS
+        self.pairs >= self.most_pairs
     }
 
     pub(super) fn prefers_extended(&self) -> bool {
-        self.pairs < FEWEST_PAIRS || 2 * self.classic_wins <= self.pairs
+        self.pairs < FEWEST_PAIRS
+            || 2 * self.classic_wins.count_ones() <= self.pairs.min(DECIDING_PAIRS)
     }
 }
 
@@ -51,7 +62,7 @@ mod tests {
     use super::*;
 
     fn prefers_extended(pairs: impl IntoIterator<Item = (u64, u64)>) -> bool {
-        let mut tuner = PostCallTuner::default();
+        let mut tuner = PostCallTuner::new(false);
         for (classic, extended) in pairs {
             for _ in 0..2 {
                 tuner.record(if tuner.extended_is_next() { extended } else { classic });
@@ -67,5 +78,18 @@ mod tests {
         assert!(prefers_extended([narrow; 8]));
         assert!(prefers_extended([wide, narrow].repeat(4)));
         assert!(prefers_extended([wide; 2]));
+    }
+
+    #[test]
+    fn cold_batches_are_forgotten() {
+        let (cold, warm) = ((900, 1000), (100, 200));
+        assert!(!prefers_extended([[cold; 16].as_slice(), &[warm; 8]].concat()));
+    }
+
+    #[test]
+    fn one_interrupted_batch_changes_no_choice() {
+        let (wide, narrow) = ((100, 200), (100, 140));
+        assert!(prefers_extended([narrow, (100, 9000), narrow, narrow]));
+        assert!(!prefers_extended([wide, (9000, 200), wide, wide]));
     }
 }

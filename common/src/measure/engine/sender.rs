@@ -76,7 +76,7 @@ impl Sender {
             is_prebuilt: false,
             plain: false,
             extended,
-            tuner: has_choice.then(PostCallTuner::default),
+            tuner: has_choice.then(|| PostCallTuner::new(plan.spec.is_latency)),
             pacer: Pacer::default(),
             peak: None,
             start_ns: 0,
