@@ -118,7 +118,7 @@ rate() {
     pair "$@"
     messages=$(reported messages)
     if [[ $1 != ib_* ]]; then
-        warm_up=4096
+        warm_up=$(((4 << 20) / 64))
         [[ " $* " != *" -b "* ]] || messages=$(reported out_messages)
     fi
     check_count "'$*'" "$messages" $(($(packets_sent) - before)) $warm_up

@@ -128,11 +128,11 @@ impl Plan {
             (Some(time), _) => (!time.is_zero()).then_some(Amount::Time(time)),
             (None, Amount::Time(time)) => Some(Amount::Time((time / 10).min(LONGEST_WARMUP))),
             (None, Amount::Count(count)) => {
-                // A long run can afford the batches that a sure choice of post calls takes.
-                let usual = (count / 100).clamp(512, 4096) as u32;
-                let messages =
-                    if self.spec.is_latency { 32 } else { usual }.min(WARMUP_BYTES / size);
-                Some(Amount::Count(count.min((messages / self.spec.qps).max(1).into())))
+                let qps = self.spec.qps;
+                // A long run can afford whole batches, which the choice of post calls needs.
+                let for_bandwidth = (512 / qps).max((count / 100).min(4096) as u32);
+                let each = if self.spec.is_latency { 32 / qps } else { for_bandwidth };
+                Some(Amount::Count(count.min(each.min(WARMUP_BYTES / size / qps).max(1).into())))
             }
         }
     }
