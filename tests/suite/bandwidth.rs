@@ -124,7 +124,7 @@ fn no_interval_follows_the_last_message(rig: &mut Rig) {
     assert!(times.is_sorted(), "{times:?}");
 }
 
-on!(verifies_both_ways_with_awkward_queues: sim, rxe, siw);
+on!(verifies_both_ways_with_awkward_queues: sim, rxe, siw_full);
 fn verifies_both_ways_with_awkward_queues(rig: &Rig) {
     let cases = [
         ("-t 500 -r 1 -n 60", 120),

@@ -1,6 +1,6 @@
 //! What the probing tools share: child processes, ports, reports and exit statuses.
 
-use harness::{Outcome, Rig, Signal, on};
+use harness::{Host, Outcome, Rig, Signal, on};
 
 fn column(outcome: &Outcome, name: &str) -> Vec<String> {
     outcome.records().iter().map(|record| record.text(name).to_owned()).collect()
@@ -173,14 +173,21 @@ fn git_bisect_finds_the_commit_that_broke_a_probe(rig: &Rig) {
 
 on!(verdicts_are_the_same_over_twenty_runs: sim_full, rxe_full, siw_full);
 fn verdicts_are_the_same_over_twenty_runs(rig: &Rig) {
-    let verdicts = |run| {
+    let verdicts = |host: &Host, run| {
         ["rdma-cqprobe", "rdma-inline-probe", "rdma-qpprobe"].map(|tool| {
-            let outcome = rig.a.command(tool).limit(600).run();
+            let outcome = host.command(tool).limit(600).run();
             eprintln!("run {run} of {tool}: {} in {:.1?}", outcome.status, outcome.elapsed);
             column(&outcome, "verdict")
         })
     };
-    let first = verdicts(1);
+    let first = verdicts(&rig.a, 1);
     assert!(first.iter().all(|verdicts| verdicts.contains(&"PASS".to_owned())));
-    (2..=20).for_each(|run| assert_eq!(verdicts(run), first, "run {run}"));
+    let repeat = |host, runs: std::ops::RangeInclusive<u32>| {
+        runs.for_each(|run| assert_eq!(verdicts(host, run), first, "run {run}"));
+    };
+    // Each guest has a processor of its own.
+    std::thread::scope(|scope| {
+        scope.spawn(|| repeat(&rig.b, 11..=20));
+        repeat(&rig.a, 2..=10);
+    });
 }
