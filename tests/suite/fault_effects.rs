@@ -139,7 +139,8 @@ pub(crate) fn effect(fault: &str) -> Effect {
         "wrong-length=300" => {
             breaks(&[Receiver, PingServer], &["bytes arrived where"]).possibly(&[PingClient])
         }
-        "cq-small" => breaks(&[], &["overran"]).possibly(&[PingClient, PingServer]),
+        // Any end that falls behind for a moment fills more than half of its queue.
+        "cq-small" => breaks(&[], &["overran"]).possibly(POLLERS),
         "queue-clamp" => breaks(ALL, &["smaller than it was asked", "ibv_post_recv failed"]),
         "queue-short" => breaks(&[Sender, Reader, Receiver], &["Cannot allocate memory"])
             .possibly(&[PingClient, PingServer]),
