@@ -99,7 +99,7 @@ mod full {
     fn a_crashed_guest_is_the_labs_own_failure() {
         let host = Host::plain();
         let outcome = lab(&host, "sh -c 'echo c >/proc/sysrq-trigger'").run();
-        outcome.exits(125).says("a guest stopped").says("sysrq");
+        outcome.exits(125).says("a guest stopped").says("Kernel panic - not syncing: sysrq");
         assert_nothing_is_left(&host);
     }
 
