@@ -37,7 +37,7 @@ impl RateLimit {
     }
 }
 
-/// The rate of completions over the last round trip or so.
+/// The rate of completions over about the time that a message is in flight.
 #[derive(Clone, Copy, Debug, Default)]
 struct RecentRate {
     per_ns: f64,
@@ -46,9 +46,9 @@ struct RecentRate {
 }
 
 impl RecentRate {
-    fn update(&mut self, elapsed_ns: u64, completed: u64, round_trip_ns: u64) {
+    fn update(&mut self, elapsed_ns: u64, completed: u64, least_span_ns: u64) {
         let span = elapsed_ns.saturating_sub(self.since_ns);
-        if completed > self.completed_then && span >= round_trip_ns {
+        if completed > self.completed_then && span >= least_span_ns {
             let per_ns = (completed - self.completed_then) as f64 / span as f64;
             *self = Self { per_ns, since_ns: elapsed_ns, completed_then: completed };
         }
@@ -62,7 +62,7 @@ pub(super) struct Pacer {
     rate_limit: Option<RateLimit>,
     /// 0 unless the path is long.
     round_trip_ns: u64,
-    horizon_ns: Option<u64>,
+    first_completion_ns: Option<u64>,
     recent: RecentRate,
     /// Messages a nanosecond, as the last burst of this size ended.
     earlier_rate: f64,
@@ -124,14 +124,17 @@ impl Pacer {
 
     fn window(&mut self, elapsed_ns: u64, completed: u64, left_ns: u64) -> u64 {
         let trip = self.round_trip_ns;
-        // A long path needs several round trips' worth in flight, or the rate never grows.
-        let horizon = match completed {
-            0 => HORIZON_NS.max(4 * trip),
-            _ => *self.horizon_ns.get_or_insert(HORIZON_NS.max(4 * elapsed_ns)),
+        let flight = match completed {
+            0 => trip,
+            _ => *self.first_completion_ns.get_or_insert(elapsed_ns),
         };
+        // A long path needs several round trips' worth in flight, or the rate never grows.
+        let horizon = HORIZON_NS.max(4 * flight);
         let mut rate = completed as f64 / elapsed_ns.max(1) as f64;
         if trip > 0 {
-            self.recent.update(elapsed_ns, completed, trip);
+            // Queue pairs that share a link finish their messages together. Over less than a
+            // message's flight, such a bunch looks like a much faster link.
+            self.recent.update(elapsed_ns, completed, flight.max(trip));
             let earlier = if elapsed_ns < horizon { self.earlier_rate } else { 0.0 };
             rate = rate.max(self.recent.per_ns).max(earlier);
         }
@@ -156,6 +159,19 @@ mod tests {
             completed += 1;
         }
         posted * each_ns
+    }
+
+    #[test]
+    fn completions_that_come_in_a_bunch_do_not_pass_for_a_fast_link() {
+        const MS: u64 = 1_000_000;
+        let amount = Amount::Time(Duration::from_secs(1));
+        let burst = Burst { size: 1 << 20, amount, is_warmup: false };
+        let path = LongPath { round_trip: Duration::from_millis(4) };
+        let mut pacer = Pacer::default().next(&burst, None, Some(path));
+        assert_eq!(pacer.limit(0, 0), Some(2));
+        pacer.limit(66 * MS, 1);
+        // The link carries 28 of them in the whole second.
+        assert!(pacer.limit(70 * MS, 2) < Some(28));
     }
 
     #[test]
