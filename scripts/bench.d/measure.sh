@@ -44,7 +44,7 @@ is_listening() {
 client_under=() server_under=()
 try_pair() {
     local port=$((20000 + RANDOM % 10000)) line server start status=0 columns=device,min_us,p50_us
-    [[ $1 != *bw ]] || columns=device,messages,out_messages,gbps,mpps,post_calls,inline
+    [[ $1 != *bw ]] || columns=device,qps,messages,out_messages,gbps,mpps,post_calls,inline
     while is_listening "$port"; do port=$((port + 1)); done
     case $1 in
     ib_*) line=("$@" -F -p "$port" "${perftest_device[@]}") ;;
@@ -113,12 +113,14 @@ check_count() {
 
 # rate TOOL OPTION...: millions of messages a second.
 rate() {
-    local before messages warm_up=0
+    local before messages qps warm_up=0
     before=$(packets_sent)
     pair "$@"
     messages=$(reported messages)
     if [[ $1 != ib_* ]]; then
-        warm_up=$(((4 << 20) / 64))
+        # At most 4,096 on each queue pair, and 4 MiB of 64-byte messages in all.
+        qps=$(reported qps)
+        warm_up=$((4096 * (qps < 16 ? qps : 16)))
         [[ " $* " != *" -b "* ]] || messages=$(reported out_messages)
     fi
     check_count "'$*'" "$messages" $(($(packets_sent) - before)) $warm_up

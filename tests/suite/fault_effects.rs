@@ -139,8 +139,8 @@ pub(crate) fn effect(fault: &str) -> Effect {
         "wrong-length=300" => {
             breaks(&[Receiver, PingServer], &["bytes arrived where"]).possibly(&[PingClient])
         }
-        // Any end that falls behind for a moment fills more than half of its queue.
-        "cq-small" => breaks(&[], &["overran"]).possibly(POLLERS),
+        // A receiver that falls behind for a moment fills more than half of its queue.
+        "cq-small" => breaks(&[], &["overran"]).possibly(&[Receiver, PingClient, PingServer]),
         "queue-clamp" => breaks(ALL, &["smaller than it was asked", "ibv_post_recv failed"]),
         "queue-short" => breaks(&[Sender, Reader, Receiver], &["Cannot allocate memory"])
             .possibly(&[PingClient, PingServer]),
