@@ -113,15 +113,16 @@ check_count() {
 
 # rate TOOL OPTION...: millions of messages a second.
 rate() {
-    local before messages qps warm_up=0
+    local before messages most warm_up=0
     before=$(packets_sent)
     pair "$@"
     messages=$(reported messages)
     if [[ $1 != ib_* ]]; then
-        # At most 4,096 on each queue pair, and 4 MiB of 64-byte messages in all.
-        qps=$(reported qps)
-        warm_up=$((4096 * (qps < 16 ? qps : 16)))
         [[ " $* " != *" -b "* ]] || messages=$(reported out_messages)
+        # 512 messages, or 1% of the run and at most 4,096 on each queue pair.
+        most=$((4096 * $(reported qps)))
+        warm_up=$((messages / 100 < most ? messages / 100 : most))
+        warm_up=$((warm_up > 512 ? warm_up : 512))
     fi
     check_count "'$*'" "$messages" $(($(packets_sent) - before)) $warm_up
     reported mpps

@@ -58,6 +58,6 @@ fn every_shape_of_list_completes_through_the_extended_calls(rig: &mut Rig) {
 on!(a_long_run_warms_up_with_whole_batches_on_many_queue_pairs: sim);
 fn a_long_run_warms_up_with_whole_batches_on_many_queue_pairs(rig: &mut Rig) {
     let host = rig.a.profile("sink");
-    host.run("rdma-writebw --loopback --no-check -s 64 -n 6400 -q 128").ok();
-    assert_eq!(host.packets_sent(), 128 * (6400 + 64));
+    host.run("rdma-writebw --loopback --no-check -s 64 -n 12800 -q 1024").ok();
+    assert_eq!(host.packets_sent(), 1024 * (12800 + 128));
 }

@@ -17,7 +17,7 @@ use crate::verbs::{Access, LinkKind, Op, Transport};
 use crate::{Failure, Result};
 
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-/// The default warm-up's most, in time or in bytes.
+/// The default warm-up's most in time, and a short run's in bytes.
 const LONGEST_WARMUP: Duration = Duration::from_millis(100);
 const WARMUP_BYTES: u32 = 4 << 20;
 
@@ -128,11 +128,11 @@ impl Plan {
             (Some(time), _) => (!time.is_zero()).then_some(Amount::Time(time)),
             (None, Amount::Time(time)) => Some(Amount::Time((time / 10).min(LONGEST_WARMUP))),
             (None, Amount::Count(count)) => {
-                let qps = self.spec.qps;
-                // A long run can afford whole batches, which the choice of post calls needs.
-                let for_bandwidth = (512 / qps).max((count / 100).min(4096) as u32);
-                let each = if self.spec.is_latency { 32 / qps } else { for_bandwidth };
-                Some(Amount::Count(count.min(each.min(WARMUP_BYTES / size / qps).max(1).into())))
+                let messages = if self.spec.is_latency { 32 } else { 512 };
+                let short = (messages.min(WARMUP_BYTES / size) / self.spec.qps).max(1);
+                // A long run can afford several whole batches, which the choice of post calls needs.
+                let long = if self.spec.is_latency { 0 } else { (count / 100).min(4096) };
+                Some(Amount::Count(count.min(long.max(short.into()))))
             }
         }
     }
