@@ -59,6 +59,7 @@ mod probing;
 mod providers;
 mod providers_cm;
 mod qpprobe;
+mod regions;
 mod remedies;
 mod rig;
 mod short_cuts;

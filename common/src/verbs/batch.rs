@@ -51,6 +51,13 @@ fn refused(verb: &'static str, code: i32) -> Error {
     Error { verb, errno: code.saturating_abs() }
 }
 
+/// How many bytes a batch lies past the places that it was built with, here and at the peer.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Shift {
+    pub(crate) local: usize,
+    pub(crate) remote: usize,
+}
+
 /// Send requests chained into lists, each list one call.
 pub(crate) struct SendBatch {
     requests: Pinned<Request>,
@@ -59,6 +66,9 @@ pub(crate) struct SendBatch {
     post_extended: Option<Posters>,
     memory: Arc<Memory>,
     handle: Option<AddressHandle>,
+    shift: Shift,
+    /// The greatest local shift that keeps every span in the memory.
+    room: usize,
 }
 
 impl SendBatch {
@@ -66,9 +76,12 @@ impl SendBatch {
     /// handle or none does.
     pub(crate) fn new(work: &[Work<'_>], list_len: usize, memory: &Arc<Memory>) -> Self {
         let handle = work.first().and_then(Work::handle).cloned();
+        let mut room = usize::MAX;
         for work in work {
-            let is_inside = work.spans.iter().all(|span| memory.contains(span));
-            assert!(work.spans.len() <= 1 && is_inside, "span outside its batch's memory");
+            assert!(work.spans.len() <= 1, "several spans in a request of a batch");
+            if let Some(span) = work.spans.first() {
+                room = room.min(memory.bytes_after(span).expect("span outside its batch's memory"));
+            }
             let raw = AddressHandle::raw;
             assert!(work.handle().map(raw) == handle.as_ref().map(raw), "two address handles");
         }
@@ -97,7 +110,29 @@ impl SendBatch {
             }
             _ => None,
         };
-        Self { requests, list_len, post_extended, memory: memory.clone(), handle }
+        let (memory, shift) = (memory.clone(), Shift::default());
+        Self { requests, list_len, post_extended, memory, handle, shift, room }
+    }
+
+    /// Moves every request at once. Panics if a span would leave the memory.
+    #[inline]
+    pub(crate) fn set_shift(&mut self, shift: Shift) {
+        if shift == self.shift {
+            return;
+        }
+        assert!(shift.local <= self.room, "span shifted outside its batch's memory");
+        let local = (shift.local as u64).wrapping_sub(self.shift.local as u64);
+        let remote = (shift.remote as u64).wrapping_sub(self.shift.remote as u64);
+        // A datagram has its address handle where the others have their remote address.
+        let remote = if self.handle.is_some() { 0 } else { remote };
+        self.shift = shift;
+        // SAFETY: `self` is borrowed mutably. An atomic's address lies where a write's does.
+        unsafe {
+            for Request { work, span } in &mut *self.requests.0 {
+                span.addr = span.addr.wrapping_add(local);
+                work.wr.rdma.remote_addr = work.wr.rdma.remote_addr.wrapping_add(remote);
+            }
+        }
     }
 
     #[inline]
@@ -111,9 +146,11 @@ impl SendBatch {
         self.request(index).wr_id = id;
     }
 
-    /// Moves a request's span, keeping its length.
+    /// Moves a request's span, keeping its length. A batch is moved this way or shifted, never both.
     #[inline]
     pub(crate) fn set_local(&mut self, index: usize, offset: usize) {
+        assert!(self.shift.local == 0, "one span of a shifted batch moved");
+        self.room = 0;
         // SAFETY: `at` checks its index, and `self` is borrowed mutably.
         let span = unsafe { &mut (*self.requests.at(index)).span };
         *span = self.memory.span(offset, span.length).0;

@@ -219,9 +219,10 @@ impl Memory {
         Span(ibv_sge { addr, length: len, lkey: self.lkey }, PhantomData)
     }
 
-    pub(super) fn contains(&self, span: &Span<'_>) -> bool {
-        let end = span.0.addr + u64::from(span.0.length);
-        self.address <= span.0.addr && end <= self.address + self.len as u64
+    /// How much of the memory follows `span`, if that lies in it.
+    pub(super) fn bytes_after(&self, span: &Span<'_>) -> Option<usize> {
+        let start = span.0.addr.checked_sub(self.address)?;
+        self.len.checked_sub(start as usize)?.checked_sub(span.0.length as usize)
     }
 
     pub fn remote(&self, offset: usize) -> Remote {

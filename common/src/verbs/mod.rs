@@ -51,7 +51,7 @@ mod work;
 
 pub use address::AddressHandle;
 pub(crate) use address::{QKEY, Route};
-pub(crate) use batch::{BoundBatch, ReceiveList, SendBatch};
+pub(crate) use batch::{BoundBatch, ReceiveList, SendBatch, Shift};
 pub(crate) use call::{Call, call_under_way, follow_calls, marked};
 pub use call::{Error, Refused, Result};
 #[allow(deprecated)]

@@ -32,7 +32,7 @@ pub(super) fn run(worker: &mut Worker) -> Result<()> {
     let (status, batch) = (&**status, u64::from(sender.batching.len()));
     let (mut account, earlier) = (before.clone(), before.posted - sender.posted);
     let (limit, depth) = (earlier + sender.allowed, sender.depth);
-    let mut bound = sender.batches[0].bind(qp, sender.extended).map_err(driver_fault)?;
+    let mut bound = sender.batch.bind(qp, sender.extended).map_err(driver_fault)?;
     let (mut refusal, mut surprise) = (None, None);
 
     'sending: while account.posted + batch <= limit && !status.has_request() {

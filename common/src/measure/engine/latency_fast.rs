@@ -106,7 +106,7 @@ fn run_series(
         return Ok(0);
     };
     let (Ok(request), Some(sends)) =
-        (sender.batches[0].bind(qp, sender.extended), sends.lone_ids(rounds))
+        (sender.batch.bind(qp, sender.extended), sends.lone_ids(rounds))
     else {
         return Ok(0);
     };

@@ -9,7 +9,7 @@ use super::lane::{Lane, PeerLane};
 use crate::Result;
 use crate::measure::spec::{Plan, Spacing, stride};
 use crate::pattern::{Pattern, wrong_data};
-use crate::verbs::{Memory, Op, Remote, SendBatch};
+use crate::verbs::{Memory, Op, Remote, SendBatch, Shift};
 
 /// In a verified run, the most slots that a responder fills for reads.
 const READ_SLOTS: usize = 1024;
@@ -80,11 +80,22 @@ impl Payload {
         self.verify && !self.op.carries_payload()
     }
 
-    /// Where the `index`-th message of a batch lies in `region`, here and there.
-    pub(super) fn place(&self, region: usize, index: usize) -> (usize, Remote) {
-        let offset = |bytes: usize| {
-            self.spacing.offset(self.size, region, index, bytes.saturating_sub(self.size as usize))
-        };
+    /// What takes a batch from the first region to `region`, unless each message is placed anew.
+    pub(super) fn shift(&self, region: usize) -> Shift {
+        if self.verify || self.spread {
+            return Shift::default();
+        }
+        let start = |bytes| self.offset(bytes, region, 0);
+        Shift { local: start(self.source_bytes), remote: start(self.peer.target_bytes) }
+    }
+
+    fn offset(&self, bytes: usize, region: usize, index: usize) -> usize {
+        self.spacing.offset(self.size, region, index, bytes.saturating_sub(self.size as usize))
+    }
+
+    /// Where the `index`-th message of a batch lies in the first region, here and there.
+    pub(super) fn place(&self, index: usize) -> (usize, Remote) {
+        let offset = |bytes| self.offset(bytes, 0, index);
         (offset(self.source_bytes), self.peer.target.at(offset(self.peer.target_bytes)))
     }
 

@@ -13,12 +13,14 @@ use super::peak::Peak;
 use super::post_call_tuner::PostCallTuner;
 use crate::ledger::{AnyOrder, Fault, SendAccount, post_refused, queue_of, send_id, unsound};
 use crate::measure::spec::{Amount, Batching, Burst, LongPath, Plan, Spacing};
-use crate::verbs::{self, Memory, Op, Qp, SendBatch, Work};
+use crate::verbs::{self, Memory, Op, Qp, SendBatch, Shift, Work};
 use crate::{Failure, Result, os};
 
 pub(super) struct Sender {
+    /// It serves every queue pair, since one for each would outgrow the first-level cache.
+    pub(super) batch: SendBatch,
     /// One for each region of the buffers. The queue pairs go round them.
-    pub(super) batches: Vec<SendBatch>,
+    shifts: Vec<Shift>,
     pub(super) batching: Batching,
     requests_per_message: usize,
     pub(super) depth: u64,
@@ -62,7 +64,8 @@ impl Sender {
         let unordered = if lane.device().completes_in_order() { 0 } else { queues };
         let any_order = |_| AnyOrder::new(0, depth.into(), plan.spec.verify);
         Self {
-            batches: Vec::new(),
+            batch: SendBatch::new(&[], 1, source),
+            shifts: Vec::new(),
             batching: Batching { list: 1, signal_every: 1 },
             requests_per_message: plan.requests_per_message() as usize,
             depth: depth.into(),
@@ -97,8 +100,8 @@ impl Sender {
         self.batching = Batching::new(plan, self.depth as u32, burst.size);
         self.inline = plan.spec.op.carries_payload() && burst.size <= lane.inline;
         let regions = Spacing::regions(self.accounts.len());
-        self.batches =
-            (0..regions).map(|region| self.build(plan, lane, burst.size, region)).collect();
+        self.shifts = (0..regions).map(|region| self.payload.shift(region)).collect();
+        self.batch = self.build(plan, lane, burst.size);
         self.is_prebuilt =
             !self.payload.varies() && self.batching.list <= self.batching.signal_every;
         self.plain = self.is_prebuilt && self.tuner.is_none();
@@ -123,10 +126,10 @@ impl Sender {
         }
     }
 
-    fn build(&self, plan: &Plan, lane: &Lane, size: u32, region: usize) -> SendBatch {
+    fn build(&self, plan: &Plan, lane: &Lane, size: u32) -> SendBatch {
         let mut requests = Vec::new();
         for position in 0..self.batching.len() {
-            let (local, remote) = self.payload.place(region, position as usize);
+            let (local, remote) = self.payload.place(position as usize);
             let mut work = Work::new(0, plan.spec.op, self.source.span(local, size));
             work.remote = remote;
             work.datagram = lane.peer.address.as_ref().map(|address| (address, lane.peer.qps[0]));
@@ -246,16 +249,12 @@ impl Sender {
         let first = account.posted;
         account.posted += count;
         self.posted += count;
+        self.batch.set_shift(*Spacing::region_of(&mut self.shifts, queue));
         if !self.plain {
             return self.post_with_care(qp, queue, first, count);
         }
         let id = send_id(queue, first, first + count);
-        match Spacing::region_of(&mut self.batches, queue).post(
-            qp,
-            count as usize,
-            id,
-            self.extended,
-        ) {
+        match self.batch.post(qp, count as usize, id, self.extended) {
             Ok(()) => Ok(()),
             Err(error) => Err(self.take_back(error, queue, count)),
         }
@@ -281,7 +280,7 @@ impl Sender {
         first: u64,
         count: u64,
     ) -> verbs::Result<()> {
-        let batch = Spacing::region_of(&mut self.batches, queue);
+        let batch = &mut self.batch;
         if self.payload.varies() {
             self.payload.prepare(batch, queue, first, count);
         }

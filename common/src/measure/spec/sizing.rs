@@ -8,7 +8,7 @@ use crate::os;
 /// The cache line that both ends assume wherever they must agree on a place.
 const AGREED_LINE: usize = 64;
 const USUAL_PAGE: usize = 4096;
-/// Further queue pairs share these, since each region has prebuilt requests of its own.
+/// Further queue pairs share these, since each region has prebuilt receives of its own.
 const MOST_REGIONS: usize = 32;
 /// What regions may add to a buffer. More could pass the usual limit on locked memory.
 const MOST_EXTRA_BYTES: usize = 1 << 20;
@@ -55,10 +55,12 @@ impl Spacing {
     }
 
     /// Where the `index`-th message of `size` bytes in `region` begins: at `last` or before.
+    /// Messages lie alike in every region, so one shift takes a batch from the first to another.
     pub(crate) fn offset(self, size: u32, region: usize, index: usize, last: usize) -> usize {
         let step = (size as usize).max(1).next_multiple_of(self.line);
-        let in_region = (self.page / step).max(1);
-        (region * in_region + index % in_region) % (last / step + 1) * step
+        let places = last / step + 1;
+        let in_region = (self.page / step).clamp(1, places);
+        (region % (places / in_region) * in_region + index % in_region) * step
     }
 }
 

@@ -5,6 +5,7 @@
 //! references, since a program that passes anything but a live handle has no more luck with the
 //! real library. The calls that only turn numbers into names are left to that library.
 
+mod address_log;
 pub(crate) mod cq;
 pub(crate) mod device;
 pub(crate) mod domain;

@@ -8,7 +8,7 @@ use rdma_sys::{ibv_recv_wr, ibv_send_wr, ibv_sge};
 use super::domain::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::windows;
+use super::{address_log, windows};
 use crate::Errno;
 use crate::adapter::{self, Request};
 use crate::config::{Fault, fault, faults};
@@ -103,9 +103,14 @@ pub(super) extern "C" fn post_send(
 ) -> c_int {
     let is_datagram = qp.base.qp_base.qp_type == IBV_QPT_UD;
     post_list("post_send", first, bad, || {
-        adapter::send(qp.number(), |adapter| {
-            let (qp, core) = adapter.qp(qp.number());
-            each(first, |wr| qp.post_sends(core, &mut [request(wr, is_datagram)?]))
+        let number = qp.number();
+        adapter::send(number, |adapter| {
+            let (qp, core) = adapter.qp(number);
+            each(first, |wr| {
+                let request = request(wr, is_datagram)?;
+                address_log::note(number, &request);
+                qp.post_sends(core, &mut [request])
+            })
         })
     })
 }
