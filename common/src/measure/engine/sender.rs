@@ -193,6 +193,7 @@ impl Sender {
                 self.turns.push_back(queue as u16);
             }
             if count > 0 {
+                self.batch.set_shift(*Spacing::region_of(&mut self.shifts, queue));
                 self.post(&qps[queue], queue, count)?;
             }
         }
@@ -249,7 +250,6 @@ impl Sender {
         let first = account.posted;
         account.posted += count;
         self.posted += count;
-        self.batch.set_shift(*Spacing::region_of(&mut self.shifts, queue));
         if !self.plain {
             return self.post_with_care(qp, queue, first, count);
         }
