@@ -69,14 +69,6 @@ impl Lab {
         Some(lab)
     }
 
-    /// Whether both guests still run commands; a driver's bug can crash or freeze one.
-    pub(crate) fn responds(&self) -> bool {
-        let client = self.bin.join("lab-on");
-        let mut check = Command::new("timeout");
-        check.args(["-sKILL", "30"]).arg(&client).arg("a").arg(&client).args(["b", "/bin/true"]);
-        check.env("RDMA_LAB", &self.socket).output().is_ok_and(|output| output.status.success())
-    }
-
     /// What the guests' kernels have said, which is nothing while all is well.
     pub(crate) fn consoles(&self) -> String {
         let read = |name| fs::read_to_string(self.socket.with_file_name(name));

@@ -108,11 +108,9 @@ impl Drop for Rig {
         let Some((lab, turn)) = &mut self.lab else { return };
         if thread::panicking() {
             lab.consoles().lines().for_each(|line| println!("kernel| {line}"));
-            if !lab.responds() {
-                // The next test boots new guests.
-                turn.remove(lab.driver);
-                return;
-            }
+            // The failure may have left a guest or the cable dead, so the next test boots new ones.
+            turn.remove(lab.driver);
+            return;
         }
         if *self.cable_impaired.get_mut() {
             for host in [&self.a, &self.b] {
