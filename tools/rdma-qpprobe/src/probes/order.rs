@@ -77,6 +77,8 @@ pub(super) fn after_read(context: &ProbeContext) -> Probed {
     const ROUNDS: u32 = 3;
     /// A software device that shares one processor could finish a shorter READ before it went on.
     const LONG: u32 = 1 << 20;
+    /// Even then its scheduler hides the fault in about half of the rounds.
+    const LONG_ROUNDS: u32 = 24;
     let claim = "no request completed before a READ or an atomic that was posted before it";
     let bench = Bench::new(context, LONG as usize + 16 * PAGE)?;
     on_bench(&bench, both(&[Rc]), claim, |plan, sweep| {
@@ -91,9 +93,10 @@ pub(super) fn after_read(context: &ProbeContext) -> Probed {
             cases.push((Message::new(READ, plan.at_most(READ, LONG)), SEND));
         }
         for (first, then) in cases {
+            let rounds = if first.size() > SIZES[2] { LONG_ROUNDS } else { ROUNDS };
             let messages = [first, Message::new(then, 8)];
             sweep.case(format_args!("{}, then {}", messages[0], messages[1]), |_| {
-                (0..ROUNDS).try_for_each(|_| complete_in_order(&link, &messages))
+                (0..rounds).try_for_each(|_| complete_in_order(&link, &messages))
             })?;
         }
         Ok(())
