@@ -27,8 +27,12 @@ fn a_repeated_or_unknown_completion_is_found(rig: &mut Rig) {
         ("wrong-id@200", "unknown completion"),
     ];
     for (fault, cause) in faults {
-        for line in ["rdma-sendbw -s 64 -n 2000", "rdma-sendbw --verify -q 2 -s 64", "rdma-sendlat"]
-        {
+        // On a busy machine a timed run can end before the fault strikes.
+        for line in [
+            "rdma-sendbw -s 64 -n 2000",
+            "rdma-sendbw --verify -q 2 -s 64 -n 2000",
+            "rdma-sendlat -n 2000",
+        ] {
             cases.extend([(line, fault, "", 4, cause), (line, "", fault, 4, cause)]);
         }
         cases.push(("rdma-readbw -s 64 -n 2000", fault, "", 4, cause));
@@ -52,8 +56,8 @@ fn a_lost_completion_is_found(rig: &mut Rig) {
 on!(a_wrong_bit_is_found: sim);
 fn a_wrong_bit_is_found(rig: &mut Rig) {
     let cases = [
-        ("rdma-sendbw --verify -q 2 -s 5001", "flip-bit=20@200", "", 1, "did not verify"),
-        ("rdma-readbw --verify -s 5001", "", "flip-bit=20@200", 1, "did not verify"),
+        ("rdma-sendbw --verify -q 2 -s 5001 -n 2000", "flip-bit=20@200", "", 1, "did not verify"),
+        ("rdma-readbw --verify -s 5001 -n 2000", "", "flip-bit=20@200", 1, "did not verify"),
     ];
     each_is_found(rig, &cases);
 }
