@@ -51,7 +51,10 @@ fn a_cut_cable_ends_a_driver_that_retries_for_ever(rig: &Rig) {
     rig.cut_cable();
     client.wait().exits(4).says("cable");
     server.wait().exits(4).says("silent for 8s");
-    beside.wait().exits(4).says("stalled").says("in state RTS").says("peer: ");
+    // Either end may be the first to call it a stall. The report has the counts of both.
+    let outcome = beside.wait();
+    outcome.exits(4).says("stalled").says("in state RTS");
+    outcome.says(": 0 posted, 0 completed").says(", 0 received");
 }
 
 on!(loss_and_reordering_verify_and_show_in_the_counters: rxe);
