@@ -48,6 +48,12 @@ fn die(message: impl std::fmt::Display) -> ! {
     os::exit_now(2)
 }
 
+/// Opens the file that `variable` names, if it is set, to add lines to it.
+fn open_log(variable: &str) -> Option<std::fs::File> {
+    let file = std::fs::File::options().create(true).append(true).open(std::env::var_os(variable)?);
+    Some(file.unwrap_or_else(|error| die(format!("{variable}: {error}"))))
+}
+
 /// `Ok` if `condition` holds, or else `errno`.
 fn require(condition: bool, errno: Errno) -> Result<(), Errno> {
     if condition { Ok(()) } else { Err(errno) }

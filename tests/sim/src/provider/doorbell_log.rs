@@ -20,9 +20,7 @@ struct Log {
 }
 
 static LOG: LazyLock<Option<Mutex<Log>>> = LazyLock::new(|| {
-    let path = std::env::var_os("RDMA_SIM_DOORBELLS")?;
-    let file = File::options().create(true).append(true).open(path);
-    let file = file.unwrap_or_else(|error| crate::die(format!("RDMA_SIM_DOORBELLS: {error}")));
+    let file = crate::open_log("RDMA_SIM_DOORBELLS")?;
     Some(Mutex::new(Log { file, pages: Vec::new() }))
 });
 

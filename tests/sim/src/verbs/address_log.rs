@@ -6,11 +6,7 @@ use std::sync::LazyLock;
 
 use crate::adapter::Request;
 
-static LOG: LazyLock<Option<File>> = LazyLock::new(|| {
-    let path = std::env::var_os("RDMA_SIM_ADDRESSES")?;
-    let file = File::options().create(true).append(true).open(path);
-    Some(file.unwrap_or_else(|error| crate::die(format!("RDMA_SIM_ADDRESSES: {error}"))))
-});
+static LOG: LazyLock<Option<File>> = LazyLock::new(|| crate::open_log("RDMA_SIM_ADDRESSES"));
 
 /// Adds a line with the queue pair's number, the request's local address and its remote one.
 pub(super) fn note(qp: u32, request: &Request) {
