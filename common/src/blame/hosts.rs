@@ -56,8 +56,8 @@ pub(super) fn join(
             let flows: Option<Vec<Flow>> = own.iter().map(|port| port.typical[way]).collect();
             flows.unwrap_or_default()
         });
-        let Some(quoted) = typical(&shared.concat(), comparison) else { continue };
-        let usual = shared.each_ref().map(|flows| typical(flows, comparison));
+        let Some(quoted) = typical(&shared.concat(), samples, comparison) else { continue };
+        let usual = shared.each_ref().map(|flows| typical(flows, samples, comparison));
         let stands_out = |port: &Suspect| {
             port.typical.iter().zip(&usual).any(|pair| match pair {
                 (Some(own), Some(usual)) => own.is_beyond(usual, comparison),

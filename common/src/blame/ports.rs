@@ -76,8 +76,9 @@ pub(super) fn pairs(flows: &[Flow], samples: &Samples, comparison: Comparison) -
         let [from, to] = flow.ports;
         let back = flows.binary_search_by_key(&[to, from], |flow| flow.ports).ok();
         let back = back.map(|at| &flows[at]).filter(is_open).filter(|_| from != to).copied();
-        let by_name = natural_order(samples.names(from)[0], samples.names(to)[0]);
-        if back.is_none() || by_name.then(from.cmp(&to)).is_lt() {
+        let by_name =
+            |part: usize| natural_order(samples.names(from)[part], samples.names(to)[part]);
+        if back.is_none() || by_name(0).then(by_name(1)).then(from.cmp(&to)).is_lt() {
             let (bad, count) = ([&[*flow], back.as_slice()], 1 + back.as_slice().len());
             suspects.push(
                 Suspect::at(samples, from, Some(to)).with_flows(bad, count, samples, comparison),

@@ -99,8 +99,8 @@ impl Suspect {
         samples: &Samples,
         comparison: Comparison,
     ) -> Self {
-        self.typical = bad.map(|flows| typical(flows, comparison));
-        self.quoted = typical(&bad.concat(), comparison);
+        self.typical = bad.map(|flows| typical(flows, samples, comparison));
+        self.quoted = typical(&bad.concat(), samples, comparison);
         let quoted = self.quoted.filter(|flow| flow.health > Health::Slow);
         self.reason =
             quoted.and_then(|flow| samples.details.get(&flow.ports)).cloned().unwrap_or_default();
@@ -113,11 +113,14 @@ impl Suspect {
     }
 }
 
-/// One with bad data, or else the one in the middle.
-pub(super) fn typical(flows: &[Flow], comparison: Comparison) -> Option<Flow> {
+/// One with bad data, or else the one in the middle. Equals go by their names, because a run and
+/// its saved records number the ports differently.
+pub(super) fn typical(flows: &[Flow], samples: &Samples, comparison: Comparison) -> Option<Flow> {
+    let names = |flow: &Flow| flow.ports.map(|port| samples.names(port));
     let best_first = sorted(flows.len(), &|a, b| {
         let (a, b) = (&flows[a], &flows[b]);
-        a.health.cmp(&b.health).then(comparison.rank(b.value, a.value))
+        let by_figure = a.health.cmp(&b.health).then(comparison.rank(b.value, a.value));
+        by_figure.then_with(|| names(a).cmp(&names(b)))
     });
     let worst = flows[*best_first.last()?];
     Some(if worst.health == Health::Corrupt {

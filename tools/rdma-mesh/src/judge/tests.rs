@@ -106,3 +106,39 @@ fn a_second_try_excuses_anything_but_bad_data() {
     assert_eq!(findings(&mut ledger, "FAIL"), ["n3 n2 d0 out".to_owned()].into());
     assert_eq!(findings(&mut ledger, "NOTE").len(), 1 + 5);
 }
+
+/// A run numbers its ports as the hosts were listed, and saved records as they first appear.
+#[test]
+fn equal_figures_give_the_same_words_however_the_ports_are_numbered() {
+    for seed in 0..500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (hosts, rails) = (random.usize(3..10), random.usize(1..3));
+        let bad_below = random.usize(..hosts);
+        let is_bad = |from: usize, to: usize| match seed % 4 {
+            0 => from == bad_below || to == bad_below,
+            1 => (from < bad_below) != (to < bad_below),
+            2 => (from * 7 + to * 3) % 5 == 0,
+            _ => from < bad_below || to < bad_below,
+        };
+        let mut records = Vec::new();
+        for rail in 0..rails {
+            for (from, to) in all_pairs(hosts) {
+                let trouble = if seed % 8 < 4 { Ok(10.0) } else { Err(format!("{from} to {to}")) };
+                let result = if is_bad(from, to) { trouble } else { Ok(100.0) };
+                records.push(flow(from, to, rail, 1, result));
+            }
+        }
+        let mut ports: Vec<_> = (0..hosts * rails).map(|at| (at / rails, at % rails)).collect();
+        let mut words = || {
+            let mut ledger = ledger();
+            for (host, rail) in &ports {
+                ledger.port(&format!("n{host}"), &format!("d{rail}")).unwrap();
+            }
+            random.shuffle(&mut ports);
+            records.iter().for_each(|record| ledger.add(record).unwrap());
+            let report = Report::new(&mut ledger, &Run::default());
+            report.records().map(|record| format!("{record:?}")).collect::<BTreeSet<_>>()
+        };
+        assert_eq!(words(), words(), "seed {seed}");
+    }
+}
