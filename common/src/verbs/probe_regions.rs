@@ -107,8 +107,11 @@ impl Region {
         // SAFETY: the domain is alive, and the region keeps the pages until it is deregistered.
         let call =
             || unsafe { ibv_reg_mr_iova2(domain.raw, address as *mut _, len, iova, flags.0) };
-        let arguments = format_args!("{len} bytes at {address:#x}, iova {iova:#x}, {flags}");
-        let raw = create("ibv_reg_mr", arguments, call)?;
+        let raw = create(
+            "ibv_reg_mr",
+            format_args!("{len} bytes at {address:#x}, iova {iova:#x}, {flags}"),
+            call,
+        )?;
         Ok(Self { raw, pages: pages.clone(), domain: domain.clone() })
     }
 

@@ -99,8 +99,8 @@ pub(super) fn needed(context: &ProbeContext) -> Probed {
             let all = rules::needed(end.mode.transport, from, to);
             for &missing in &all {
                 let rest: Vec<_> = all.iter().copied().filter(|&it| it != missing).collect();
-                let case = format_args!("without {}", name(missing));
-                sweep.case(case.to_string(), |_| is_refused(end, from, Some(to), &rest))?;
+                let case = format!("without {}", name(missing));
+                sweep.case(case, |_| is_refused(end, from, Some(to), &rest))?;
             }
             end.change(Some(to), &all)
         })
