@@ -8,7 +8,9 @@
 //!
 //! Only a warm-up is timed. A record says which calls were used, so they never change within it.
 
-const MOST_PAIRS: u32 = 1024;
+const USUAL_PAIRS: u32 = 1024;
+/// Queue pairs take turns, and the first few batches on each find it out of the caches.
+const PAIRS_FOR_A_QUEUE: u32 = 8;
 const DECIDING_PAIRS: u32 = u8::BITS;
 /// A short warm-up still decides, if it has this many.
 const FEWEST_PAIRS: u32 = 3;
@@ -25,8 +27,9 @@ pub(super) struct PostCallTuner {
 impl PostCallTuner {
     /// A latency test has few requests to bring into the caches, and needs the rest of its short
     /// warm-up for the loop that it will measure with.
-    pub(super) fn new(is_latency: bool) -> Self {
-        let most_pairs = if is_latency { DECIDING_PAIRS } else { MOST_PAIRS };
+    pub(super) fn new(is_latency: bool, queues: u32) -> Self {
+        let to_warm_all = USUAL_PAIRS.max(PAIRS_FOR_A_QUEUE * queues);
+        let most_pairs = if is_latency { DECIDING_PAIRS } else { to_warm_all };
         Self { most_pairs, first_ns: None, pairs: 0, classic_wins: 0 }
     }
 
@@ -62,7 +65,7 @@ mod tests {
     use super::*;
 
     fn prefers_extended(pairs: impl IntoIterator<Item = (u64, u64)>) -> bool {
-        let mut tuner = PostCallTuner::new(false);
+        let mut tuner = PostCallTuner::new(false, 1);
         for (classic, extended) in pairs {
             for _ in 0..2 {
                 tuner.record(if tuner.extended_is_next() { extended } else { classic });
@@ -84,6 +87,18 @@ mod tests {
     fn cold_batches_are_forgotten() {
         let (cold, warm) = ((900, 1000), (100, 200));
         assert!(!prefers_extended([[cold; 16].as_slice(), &[warm; 8]].concat()));
+    }
+
+    #[test]
+    fn many_queue_pairs_are_timed_until_each_is_warm() {
+        let (queues, cold_visits) = (1024, 4);
+        let (mut tuner, mut batches) = (PostCallTuner::new(false, queues), 0);
+        while !tuner.has_enough() {
+            let misses_ns = if batches < cold_visits * queues { 800 } else { 0 };
+            tuner.record(misses_ns + if tuner.extended_is_next() { 200 } else { 100 });
+            batches += 1;
+        }
+        assert!(!tuner.prefers_extended());
     }
 
     #[test]

@@ -79,7 +79,7 @@ impl Sender {
             is_prebuilt: false,
             plain: false,
             extended,
-            tuner: has_choice.then(|| PostCallTuner::new(plan.spec.is_latency)),
+            tuner: has_choice.then(|| PostCallTuner::new(plan.spec.is_latency, queues as u32)),
             pacer: Pacer::default(),
             peak: None,
             start_ns: 0,
