@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use harness::{Outcome, Rig, Signal, on, wait_until};
+use harness::{Backend, Outcome, Rig, Signal, on, wait_until};
 
 use crate::perftesting::Role::{self, Client, Server};
 use crate::perftesting::{TOOLS, close, facing, linked, our_name, row, rows};
@@ -133,7 +133,7 @@ fn speaks_both_forms_of_key(rig: &mut Rig) {
 }
 
 /// Every mode of each tool that perftest has.
-fn matrix(tools: &[&str]) -> Vec<String> {
+fn matrix(rig: &Rig, tools: &[&str]) -> Vec<String> {
     let mut lines = Vec::new();
     for tool in tools {
         let transports: &[_] = match &tool[..4] {
@@ -149,7 +149,9 @@ fn matrix(tools: &[&str]) -> Vec<String> {
             let atomic = tool.starts_with("atomic");
             let size = if atomic { "" } else { " -s 1024" };
             lines.extend([format!("{start} -n 20{size}"), format!("{start} -D 2{size}")]);
-            if !atomic && !mode.contains("-q") {
+            // Soft-RoCE can stop for good within a long UC message; see rdma-toolkit(7), CAVEATS.
+            let may_stall = rig.backend == Backend::Rxe && transport == "UC";
+            if !atomic && !mode.contains("-q") && !may_stall {
                 let mtu = if transport == "UD" { " -m 1024" } else { "" };
                 lines.push(format!("{start} -a -n 5{mtu}"));
             }
@@ -160,22 +162,22 @@ fn matrix(tools: &[&str]) -> Vec<String> {
 
 on!(every_mode_of_write_bw: sim_full, rxe_full);
 fn every_mode_of_write_bw(rig: &Rig) {
-    in_both_roles(rig, &matrix(&["write_bw"]));
+    in_both_roles(rig, &matrix(rig, &["write_bw"]));
 }
 
 on!(every_mode_of_send_bw: sim_full, rxe_full);
 fn every_mode_of_send_bw(rig: &Rig) {
-    in_both_roles(rig, &matrix(&["send_bw"]));
+    in_both_roles(rig, &matrix(rig, &["send_bw"]));
 }
 
 on!(every_mode_of_read_and_atomic_bw: sim_full, rxe_full);
 fn every_mode_of_read_and_atomic_bw(rig: &Rig) {
-    in_both_roles(rig, &matrix(&["read_bw", "atomic_bw"]));
+    in_both_roles(rig, &matrix(rig, &["read_bw", "atomic_bw"]));
 }
 
 on!(every_mode_of_latency: sim_full, rxe_full);
 fn every_mode_of_latency(rig: &Rig) {
-    in_both_roles(rig, &matrix(&TOOLS[4..]));
+    in_both_roles(rig, &matrix(rig, &TOOLS[4..]));
 }
 
 on!(the_other_flags_meet_perftest: sim_full, rxe_full);
