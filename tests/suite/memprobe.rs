@@ -220,3 +220,15 @@ fn real_drivers_fail_only_where_the_manual_says(rig: &Rig) {
     let lacking = starting_with(&lacking);
     assert!(with("SKIP", &outcome).iter().all(|probe| lacking.contains(probe)));
 }
+
+on!(connections_avoid_the_tcp_ports_of_other_programs: siw);
+fn connections_avoid_the_tcp_ports_of_other_programs(rig: &Rig) {
+    let hold = |port: u16| (rig.a.spawn(format!("rdma-sendbw -p {port}")), port);
+    let servers = Vec::from_iter((40_000..40_100).step_by(10).map(hold));
+    servers.iter().for_each(|(server, port)| server.wait_for_port(*port));
+    let outcome = rig.a.shell(format!(
+        "range=/proc/sys/net/ipv4/ip_local_port_range; usual=$(cat $range)
+         trap 'echo $usual >$range' EXIT; echo 40000 40099 >$range; {TOOL} access-remote"
+    ));
+    assert_eq!(with("PASS", outcome.ok()), ["access-remote"]);
+}

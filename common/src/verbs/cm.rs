@@ -21,6 +21,7 @@ use crate::os;
 const OPTION_LEVEL_ID: i32 = 0;
 const OPTION_TOS: i32 = 0;
 const AF_IB: u16 = 27;
+const PORTS_TO_TRY: u32 = 16;
 
 /// An address was bound, but librdmacm could not tell which device has it.
 pub(crate) const NO_DEVICE: Error =
@@ -232,16 +233,32 @@ fn parameters(qp: &Qp, how: &Connection) -> rdma_conn_param {
     }
 }
 
+/// rdma_cm picks a port that is free among its own ids. Software iWARP then binds a TCP socket to
+/// the same number, which any program may hold. Each new id gets another port.
+fn on_a_free_port(attempt: &dyn Fn() -> Result<Id>) -> Result<Id> {
+    for _ in 1..PORTS_TO_TRY {
+        match attempt() {
+            Err(Error { errno: libc::EADDRINUSE, .. }) => {}
+            outcome => return outcome,
+        }
+    }
+    attempt()
+}
+
 pub(crate) struct Listener(Id);
 
 impl Listener {
     /// Listens on a free port of `address`.
     pub(crate) fn bind(address: SocketAddr, traffic_class: u8) -> Result<Self> {
+        on_a_free_port(&|| Self::bind_once(address, traffic_class)).map(Self)
+    }
+
+    fn bind_once(address: SocketAddr, traffic_class: u8) -> Result<Id> {
         let id = Id::for_connection(&Events::new()?, traffic_class)?;
         id.bind(address)?;
         // SAFETY: the id is alive.
         status("rdma_listen", format_args!(""), || unsafe { rdma_listen(id.raw, 8) })?;
-        Ok(Self(id))
+        Ok(id)
     }
 
     pub(crate) fn port(&self) -> u16 {
@@ -277,6 +294,10 @@ impl Dialer {
 
     /// Resolves the path and asks the listener for a connection to `qp`.
     pub(crate) fn dial(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<Id> {
+        on_a_free_port(&|| self.dial_once(qp, how, limit))
+    }
+
+    fn dial_once(&self, qp: &Qp, how: &Connection, limit: Duration) -> Result<Id> {
         let id = Id::for_connection(&self.events, how.route.traffic_class)?;
         id.bind(self.from)?;
         let to = SockAddr::from(self.to);
