@@ -24,6 +24,7 @@ mod ethtool;
 mod events;
 mod fabric;
 mod gpu;
+mod heap;
 mod interfaces;
 mod netlink;
 mod os;
