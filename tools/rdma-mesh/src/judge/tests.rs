@@ -142,3 +142,20 @@ fn equal_figures_give_the_same_words_however_the_ports_are_numbered() {
         assert_eq!(words(), words(), "seed {seed}");
     }
 }
+
+#[test]
+fn a_bad_pair_within_one_host_is_named_from_its_first_device() {
+    for numbered in [["d2", "d10"], ["d10", "d2"]] {
+        let mut ledger = ledger();
+        for device in numbered {
+            ledger.port("n0", device).unwrap();
+        }
+        let devices = ["d0", "d1", "d2", "d10"];
+        for (from, to) in all_pairs(devices.len()) {
+            let record = Record::default().with("from", "n0").with("to", "n0");
+            let record = record.with("from_device", devices[from]).with("to_device", devices[to]);
+            ledger.add(&record.with("gbps", if from.min(to) == 2 { 10.0 } else { 100.0 })).unwrap();
+        }
+        assert_eq!(findings(&mut ledger, "FAIL"), ["n0 n0 d2 both".to_owned()].into());
+    }
+}
