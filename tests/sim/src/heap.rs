@@ -6,35 +6,21 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_uint;
-use std::ptr::null_mut;
 use std::sync::OnceLock;
+
+use crate::os::{self, Signals};
 
 /// libc's `alarm`, once the program has called it.
 static ALARM: OnceLock<extern "C" fn(c_uint) -> c_uint> = OnceLock::new();
 
 #[unsafe(no_mangle)]
 extern "C" fn alarm(seconds: c_uint) -> c_uint {
-    let real = ALARM.get_or_init(|| {
-        // SAFETY: the name ends in a null byte.
-        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, c"alarm".as_ptr()) };
-        operation!(address)
-    });
+    let real = ALARM.get_or_init(|| operation!(os::hidden_function(c"alarm")));
     real(seconds)
 }
 
 fn with_alarm_blocked<T>(call: impl FnOnce() -> T) -> T {
-    if ALARM.get().is_none() {
-        return call();
-    }
-    // SAFETY: zeroes are an empty set of signals, and both sets outlive the calls.
-    unsafe {
-        let [mut blocked, mut before]: [libc::sigset_t; 2] = std::mem::zeroed();
-        libc::sigaddset(&mut blocked, libc::SIGALRM);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        let outcome = call();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
-        outcome
-    }
+    if ALARM.get().is_some() { os::with_blocked(Signals::Alarm, call) } else { call() }
 }
 
 struct Heap;
@@ -73,7 +59,7 @@ mod tests {
         // SAFETY: the set outlives the calls, which change nothing else.
         unsafe {
             let mut mask = std::mem::zeroed();
-            libc::pthread_sigmask(libc::SIG_BLOCK, null_mut(), &mut mask);
+            libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null_mut(), &mut mask);
             libc::sigismember(&mask, libc::SIGALRM) == 1
         }
     }

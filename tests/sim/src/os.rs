@@ -172,20 +172,44 @@ pub(crate) fn memlock_limit() -> u64 {
     limit.rlim_cur
 }
 
+/// The function that one of the simulator's own hides from the program.
+pub(crate) fn hidden_function(name: &CStr) -> *mut c_void {
+    // SAFETY: the name is a C string.
+    unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }
+}
+
+pub(crate) enum Signals {
+    All,
+    Alarm,
+}
+
+/// Holds signals back from this thread for the length of a call. This allocates nothing.
+pub(crate) fn with_blocked<T>(signals: Signals, call: impl FnOnce() -> T) -> T {
+    // SAFETY: zeroes are an empty set of signals, and both sets outlive the calls.
+    unsafe {
+        let [mut blocked, mut before]: [libc::sigset_t; 2] = mem::zeroed();
+        match signals {
+            Signals::All => libc::sigfillset(&mut blocked),
+            Signals::Alarm => libc::sigaddset(&mut blocked, libc::SIGALRM),
+        };
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+        let outcome = call();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        outcome
+    }
+}
+
 /// A thread that takes none of the program's signals, and leaves nothing on the heap once joined.
 pub(crate) struct Thread(libc::pthread_t);
 
 impl Thread {
     pub(crate) fn spawn(body: extern "C" fn(*mut c_void) -> *mut c_void) -> Result<Self, Errno> {
-        // SAFETY: zeroes are valid for these C types, and every pointer is to a live local.
-        unsafe {
-            let (mut all, mut before, mut id) = mem::zeroed();
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-            let errno = libc::pthread_create(&mut id, ptr::null(), body, ptr::null_mut());
-            libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-            if errno == 0 { Ok(Self(id)) } else { Err(errno) }
-        }
+        let mut id = 0;
+        // SAFETY: `id` is writable, and the other pointers may be null.
+        let create =
+            || unsafe { libc::pthread_create(&mut id, ptr::null(), body, ptr::null_mut()) };
+        let errno = with_blocked(Signals::All, create);
+        if errno == 0 { Ok(Self(id)) } else { Err(errno) }
     }
 
     pub(crate) fn join(self) {

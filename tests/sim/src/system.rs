@@ -199,8 +199,7 @@ extern "C" fn write(fd: c_int, bytes: *const u8, count: usize) -> isize {
 /// so leaves the others alone.
 #[unsafe(no_mangle)]
 extern "C" fn getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int {
-    // SAFETY: the name is a C string.
-    let real = unsafe { libc::dlsym(libc::RTLD_NEXT, c"getifaddrs".as_ptr()) };
+    let real = os::hidden_function(c"getifaddrs");
     let real: extern "C" fn(*mut *mut libc::ifaddrs) -> c_int = operation!(real);
     if real(list) != 0 {
         return -1;
@@ -224,8 +223,7 @@ extern "C" fn getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int {
 /// For a GPU's library it gives the program's own handle, through which the stand-ins are found.
 #[unsafe(no_mangle)]
 extern "C" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
-    // SAFETY: the name is a C string.
-    let real = unsafe { libc::dlsym(libc::RTLD_NEXT, c"dlopen".as_ptr()) };
+    let real = os::hidden_function(c"dlopen");
     let real: extern "C" fn(*const c_char, c_int) -> *mut c_void = operation!(real);
     // SAFETY: a name that is not null is a C string.
     let text = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
