@@ -73,6 +73,9 @@ through!(efa: every_message_comes_once_and_nothing_is_in_order, "roce", "", {
     let sent = Vec::from_iter(lengths.iter().map(|_| a.next().wr_id as u32));
     let arrivals = lengths.iter().map(|_| b.next());
     let (arrived, used): (Vec<_>, Vec<_>) = arrivals.map(|it| (it.byte_len, it.wr_id as u32)).unzip();
+    // The few late messages alone would turn the order back about 4 times, and the choice some 30.
+    let steps_back = arrived.windows(2).filter(|pair| pair[1] < pair[0]).count();
+    assert!(steps_back >= 12, "{arrived:?}");
     for mut order in [sent, arrived, used] {
         assert_ne!(order, lengths);
         order.sort_unstable();

@@ -41,6 +41,9 @@ pub(super) struct Sends {
     pub ready: VecDeque<u64>,
     /// Those that wait until a time.
     pub paused: BTreeSet<(Nanos, u64)>,
+    /// When the last piece could leave. The wire delivers in order of time, so a message that was
+    /// overtaken must not keep the time of its post.
+    last_ready_at: Nanos,
     /// Whether the peer has ever answered.
     pub has_heard: bool,
 }
@@ -134,6 +137,7 @@ impl Qp {
             self.finish(core, serial, IBV_WC_LOC_PROT_ERR);
             return Turn::Sent(0);
         }
+        self.srd.sends.last_ready_at = packet.due;
         let left = core.wire.switch.book(self.port, Some(to.port), packet.length, packet.due);
         packet.due = left + self.port.delay;
         core.wire.send(to.process, &packet, &core.scratch);
@@ -162,7 +166,7 @@ impl Qp {
             from_qp: self.number,
             to_qp: to.qp,
             route: to.route,
-            due: work.posted_at,
+            due: work.posted_at.max(self.srd.sends.last_ready_at),
             serial,
             attempt: *attempt,
             mtu: self.port.mtu,
