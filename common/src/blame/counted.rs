@@ -46,7 +46,7 @@ impl Counted {
                     .push(format!("{host} {device} counted {count} {}", ERROR_COLUMNS[column % 2]));
             }
             samples.list[at].health = Health::MissedBound;
-            samples.note_detail(ports, parts.join("; "));
+            samples.note_detail(ports, Health::MissedBound, parts.join("; "));
         }
     }
 }

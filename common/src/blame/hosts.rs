@@ -72,7 +72,7 @@ pub(super) fn join(
             whole.to_confirm.extend(&port.to_confirm);
         }
         (whole.typical, whole.quoted) = (usual, Some(quoted));
-        whole.reason = samples.details.get(&quoted.ports).cloned().unwrap_or_default();
+        whole.reason = samples.detail(quoted.ports, quoted.health);
         hosts.push(whole);
         ports.retain(|port| port.sides[0] != [host] || stands_out(port));
     }

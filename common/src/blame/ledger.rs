@@ -96,7 +96,7 @@ impl Ledger {
             return Ok(());
         }
         if health != Health::Sound {
-            self.samples.note_detail(ports, detail);
+            self.samples.note_detail(ports, health, detail);
         }
         self.note_links(record, ports, figure)?;
         let (attempt, bytes) = (record.figure("try")?, record.figure("bytes")?);

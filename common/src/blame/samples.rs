@@ -16,7 +16,7 @@ pub(super) const SAME_LINK: f32 = 1.15;
 pub const BAD_DATA: &str = "bad data: ";
 
 /// How a try went, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Health {
     Sound,
     /// Worse than healthy by more than the tolerance. The judgement finds this out.
@@ -84,8 +84,8 @@ pub struct Samples {
     /// Each host's indices into `ports`.
     pub(super) ports_of_host: Vec<Vec<u32>>,
     pub(super) list: Vec<Sample>,
-    /// Why a pair of ports failed or missed a bound.
-    pub(super) details: HashMap<[u32; 2], String>,
+    /// Why a pair of ports failed or missed a bound: the last reason for each way of going wrong.
+    details: HashMap<([u32; 2], Health), String>,
     /// The flows that an obstacle stopped say nothing more, and are only counted.
     pub(super) obstructed_flows: usize,
 }
@@ -162,13 +162,18 @@ impl Samples {
         false
     }
 
-    pub(super) fn note_detail(&mut self, ports: [u32; 2], detail: String) {
+    pub(super) fn note_detail(&mut self, ports: [u32; 2], health: Health, detail: String) {
         if self.details.len() < MAX_DETAILS {
-            let kept = self.details.entry(ports).or_default();
+            let kept = self.details.entry((ports, health)).or_default();
             if !kept.starts_with(BAD_DATA) {
                 *kept = detail;
             }
         }
+    }
+
+    /// Why a try between these ports went that way; empty if no record said.
+    pub(super) fn detail(&self, ports: [u32; 2], health: Health) -> String {
+        self.details.get(&(ports, health)).cloned().unwrap_or_default()
     }
 
     /// Forgets the flows, and keeps the numbers of the hosts, ports and sizes.

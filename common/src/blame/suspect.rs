@@ -101,9 +101,8 @@ impl Suspect {
     ) -> Self {
         self.typical = bad.map(|flows| typical(flows, samples, comparison));
         self.quoted = typical(&bad.concat(), samples, comparison);
-        let quoted = self.quoted.filter(|flow| flow.health > Health::Slow);
         self.reason =
-            quoted.and_then(|flow| samples.details.get(&flow.ports)).cloned().unwrap_or_default();
+            self.quoted.map(|flow| samples.detail(flow.ports, flow.health)).unwrap_or_default();
         (self.bad_flows, self.judged_on) = (bad[0].len() + bad[1].len(), judged_on);
         for flows in bad {
             let most_tried = sorted(flows.len(), &|a, b| flows[b].tries.cmp(&flows[a].tries));

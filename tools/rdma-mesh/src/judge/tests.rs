@@ -107,6 +107,25 @@ fn a_second_try_excuses_anything_but_bad_data() {
     assert_eq!(findings(&mut ledger, "NOTE").len(), 1 + 5);
 }
 
+#[test]
+fn the_reason_is_that_of_the_try_that_the_flow_is_judged_by() {
+    let (missed, failed) = ((Some(99.0), "under its bound"), (None, "stalled"));
+    for tries in [[missed, failed], [failed, missed]] {
+        let mut ledger = ledger();
+        for (from, to) in all_pairs(4).filter(|&pair| pair != (0, 1)) {
+            ledger.add(&flow(from, to, 0, 1, Ok(99.0))).unwrap();
+        }
+        for (attempt, (gbps, reason)) in (1u8..).zip(tries) {
+            let record = Record::default().with("from", "n0").with("to", "n1");
+            let record = record.with("from_device", "d0").with("to_device", "d0");
+            let record = record.with("try", attempt).with("gbps", gbps);
+            ledger.add(&record.with("verdict", "FAIL").with("detail", reason)).unwrap();
+        }
+        let reasons = ledger.judge().suspects.into_iter().map(|suspect| suspect.reason);
+        assert_eq!(Vec::from_iter(reasons), ["under its bound"], "{tries:?}");
+    }
+}
+
 /// A run numbers its ports as the hosts were listed, and saved records as they first appear.
 #[test]
 fn equal_figures_give_the_same_words_however_the_ports_are_numbered() {
