@@ -67,3 +67,15 @@ fn an_event_on_a_channel_that_blocks_does_not_hang(_: &Rig) {
     }
     check(&runs);
 }
+
+on!(a_poll_past_the_end_does_not_spoil_the_search_for_an_error: sim);
+fn a_poll_past_the_end_does_not_spoil_the_search_for_an_error(_: &Rig) {
+    let mut runs = Vec::new();
+    for tool in tools() {
+        for trouble in ["qp-fatal@212", "device-fatal@50", "lose-event"] {
+            let at_client = format!("poll-past-end=1,{trouble}");
+            runs.push(Run { tool, at_client, at_server: String::new(), verify: true });
+        }
+    }
+    check(&runs);
+}

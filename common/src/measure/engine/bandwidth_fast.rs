@@ -5,7 +5,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::worker::{POLL, Worker};
+use super::poll_room::POLL;
+use super::worker::Worker;
 use crate::Result;
 use crate::ledger::{driver_fault, is_of_first_send_queue, post_refused, send_id};
 use crate::verbs::{CompletionStatus, LoopCall};

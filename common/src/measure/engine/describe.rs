@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::lane::Lane;
+use super::poll_room::{POLL, PollRoom, poll_room};
 use super::worker_status::LastPoll;
 use crate::Failure;
 use crate::ledger::{self, SendAccount};
@@ -22,11 +23,11 @@ pub(super) fn first_error(lane: &Lane, seen: &[Completion], done: u64) -> Failur
         ![CompletionStatus::SUCCESS, CompletionStatus::FLUSHED].contains(&completion.status())
     };
     let mut real = seen.iter().find(is_real).cloned();
-    let (deadline, mut more) = (Instant::now() + SEARCH_TIME, vec![Completion::default(); 64]);
+    let (deadline, mut more) = (Instant::now() + SEARCH_TIME, poll_room());
     while real.is_none() && Instant::now() < deadline {
         for cq in &lane.cqs {
-            let count = cq.poll(&mut more).max(0) as usize;
-            real = real.or(more.iter().take(count).find(is_real).cloned());
+            let count = cq.poll(&mut more[..POLL]).max(0) as usize;
+            real = real.or(more[..POLL].iter().take(count).find(is_real).cloned());
         }
     }
     let completion = real.as_ref().unwrap_or(&seen[0]);
@@ -51,8 +52,8 @@ pub(super) fn queue_states(lane: &Lane, accounts: &[SendAccount]) -> String {
 }
 
 /// Tells a lost event from a lost completion.
-pub(super) fn poll_once_more(lane: &Lane, room: &mut [Completion], was_asleep: bool) -> LastPoll {
-    let found: i32 = lane.cqs.iter().map(|cq| cq.poll(room).max(0)).sum();
+pub(super) fn poll_once_more(lane: &Lane, room: &mut PollRoom, was_asleep: bool) -> LastPoll {
+    let found: i32 = lane.cqs.iter().map(|cq| cq.poll(&mut room[..POLL]).max(0)).sum();
     let call = match was_asleep {
         true => "asleep in the wait for ibv_get_cq_event",
         false => "polling with ibv_poll_cq",

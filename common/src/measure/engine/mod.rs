@@ -26,6 +26,7 @@ mod payload;
 mod peak;
 mod ping_pong;
 mod placement;
+mod poll_room;
 mod post_call_tuner;
 mod qp_shape;
 mod receiver;

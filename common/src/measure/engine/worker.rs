@@ -9,26 +9,22 @@ use super::credits::Credits;
 use super::describe;
 use super::lane::Lane;
 use super::payload::read_slots;
+use super::poll_room::{POLL, PollRoom, poll_room};
 use super::receiver::Receiver;
 use super::sender::Sender;
 use super::worker_status::{HaltReport, LastPoll, WorkerStatus};
 use crate::ledger::{Fault, bad_count, driver_fault, is_receive, unsound};
 use crate::measure::spec::{Burst, Layout, Plan, stride};
 use crate::pattern::Pattern;
-use crate::verbs::{Completion, CompletionStatus, LoopCall, Op};
+use crate::verbs::{CompletionStatus, LoopCall, Op};
 use crate::{Failure, Result, os};
-
-/// Completions taken in one poll.
-pub(super) const POLL: usize = 64;
-/// A provider that writes past the array must not take the ledger with it.
-const POLL_GUARD: usize = 64;
 
 pub(super) struct Worker {
     pub(super) sender: Option<Sender>,
     pub(super) receiver: Option<Receiver>,
     credits: Option<Credits>,
     pub(super) lane: Lane,
-    pub(super) completions: Box<[Completion; POLL + POLL_GUARD]>,
+    pub(super) completions: Box<PollRoom>,
     pub(super) status: Arc<WorkerStatus>,
     /// Whether every completion queue has been armed since the last event.
     armed: bool,
@@ -48,7 +44,7 @@ impl Worker {
                 .map(|queues| Credits::new(queues, lane.layout.credits))
                 .transpose()?,
             lane,
-            completions: Box::new(std::array::from_fn(|_| Completion::default())),
+            completions: poll_room(),
             status: Arc::new(WorkerStatus::new()?),
             armed: false,
         })
@@ -100,8 +96,7 @@ impl Worker {
     fn obey_request(&mut self) -> bool {
         if self.status.is_asked_to_report() {
             self.publish();
-            let polled =
-                describe::poll_once_more(&self.lane, &mut self.completions[..], self.armed);
+            let polled = describe::poll_once_more(&self.lane, &mut self.completions, self.armed);
             self.halt(Some(polled));
         }
         true
